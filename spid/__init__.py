@@ -1,0 +1,1 @@
+"""A privacy camera that masks faces with mirrors, before their details are captured."""

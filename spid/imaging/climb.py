@@ -1,0 +1,139 @@
+"""What one frame has measured so far, and how far each cell may go next."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spid.arrays import Bools, Floats, Ints
+from spid.imaging.geometry import CELL, CELLS, LUMA
+from spid.imaging.planes import PLANE_LEVELS, PLANES, QUADRANT_CODES, SYNTHESIS, codes_for
+
+_HALF_SIZE = SYNTHESIS.T.reshape(PLANES, CELL // 2, 2, CELL // 2, 2).mean(axis=(2, 4)).reshape(PLANES, -1)
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to measure under one mask. A block with no open cell is left out."""
+
+    cells: Bools  # [block, cell]: open under the mask
+    planes: Bools  # [block, plane]
+    levels: Ints  # [block]: 0 reads plane 0 summed over the block, 1 over each quadrant, more for each cell
+
+    @property
+    def codes(self) -> Bools:
+        """`[block, code]`: the codes with which each plane is shown."""
+        levels = self.levels[:, None]
+        return np.where(levels == 1, QUADRANT_CODES, codes_for(self.cells & (levels > 1)))
+
+
+def _never_all_but_one(release: Bools, pooled: Bools, risk: Floats) -> Bools:
+    """Keep back a second member where subtraction from a pool's known sum would reveal the only one left."""
+    lone = ((pooled & ~release).sum(axis=-1) == 1)[..., None]
+    riskiest = np.where(release, risk, -1).argmax(axis=-1)[..., None] == np.arange(4)
+    allowed: Bools = release & ~(lone & riskiest)
+    return allowed
+
+
+class Climb:
+    """The state of the ladder within one frame.
+
+    Attributes:
+        lit: `[block, cell]`, false inside never-capture zones.
+        levels: `[block, cell]`, the finest level shown on each cell.
+        coefficients: `[channel, block, cell, plane]`. Unmeasured planes are 0, but for plane 0, which holds the mean
+            of the smallest pool (quadrant or block) that is known.
+        precision: `[block, cell, plane]`, the inverse noise variance of each coefficient; 0 if it is unmeasured.
+    """
+
+    def __init__(self, lit: Bools, channels: int) -> None:
+        blocks = len(lit)
+        self.lit = lit
+        self.levels = np.zeros((blocks, CELLS), np.int8)
+        self.coefficients = np.zeros((channels, blocks, CELLS, PLANES), np.float32)
+        self.precision = np.zeros((blocks, CELLS, PLANES), np.float32)
+        self._block_sums = np.zeros((channels, blocks), np.float32)
+        self._quadrant_sums = np.zeros((channels, blocks, 4), np.float32)
+
+    def first_order(self) -> Order:
+        """The block means, which are taken before anything is known."""
+        blocks = len(self.lit)
+        return Order(self.lit, self.lit.any(axis=1)[:, None] & (np.arange(PLANES) == 0), np.zeros(blocks, np.int8))
+
+    def permits(self, risk: Floats) -> Ints:
+        """The finest level that may be shown on each cell now: one rung up at most, and only where it is safe.
+
+        Args:
+            risk: `[block, cell, level - 1]`, as a share of the hold threshold and not falling with level.
+        """
+        blocks = len(self.lit)
+        permits = np.minimum(self.levels + 1, (risk < 1).sum(axis=-1)) * self.lit
+        levels, lit = self.levels.reshape(blocks, 4, 4), self.lit.reshape(blocks, 4, 4)
+        risk, permits = risk.reshape(blocks, 4, 4, -1), permits.reshape(blocks, 4, 4)
+
+        quadrant_risk = np.where(lit, risk[..., 0], 0).max(axis=-1)
+        pooled = (lit & (levels == 0)).any(axis=-1)
+        quadrants = _never_all_but_one(pooled & (quadrant_risk < 1), pooled, quadrant_risk)
+        pooled = lit & (levels == 1)
+        cells = _never_all_but_one(pooled & (permits == 2), pooled, risk[..., 1])
+        permits = np.select([levels == 0, levels == 1], [quadrants[..., None] & lit, 2 * cells], permits)
+        return permits.reshape(blocks, CELLS)
+
+    def absorb(self, order: Order, values: Floats, variance: Floats) -> None:
+        """Take in the result of an order.
+
+        Args:
+            order: What was measured.
+            values: `[channel, n, cell]` for the `n` true entries of `order.planes`, row by row. At levels 0 and 1
+                each cell holds the sum over its pool.
+            variance: `[n]`, the noise variance of those values.
+        """
+        blocks, planes = np.nonzero(order.planes)
+        cells, levels = order.cells[blocks], order.levels[blocks]
+        self._block_sums[:, blocks[levels == 0]] = values[:, levels == 0, 0]
+        coarse, quadrants = np.nonzero(cells.reshape(-1, 4, 4).any(axis=-1) & (levels == 1)[:, None])
+        self._quadrant_sums[:, blocks[coarse], quadrants] = values[:, coarse, 4 * quadrants]
+
+        # A coefficient that is measured again becomes the weighted mean of its readings.
+        added = (cells & (levels > 1)[:, None]) / np.maximum(variance, 1e-10, dtype=np.float32)[:, None]
+        total = self.precision[blocks, :, planes] + added
+        self.precision[blocks, :, planes] = total
+        share = added / np.maximum(total, 1e-20)
+        for stored, new in zip(self.coefficients, values, strict=True):
+            old = stored[blocks, :, planes]
+            stored[blocks, :, planes] = old + share * (new - old)
+
+        reached = np.minimum(order.levels, (order.planes * PLANE_LEVELS).max(axis=1))
+        self.levels = np.maximum(self.levels, order.cells * reached[:, None]).astype(np.int8)
+        self._share_out_pools()
+
+    def _share_out_pools(self) -> None:
+        """Give each cell whose own mean is unknown an equal share of what is left of its pool."""
+        channels, blocks = self._block_sums.shape
+        levels, lit = self.levels.reshape(blocks, 4, 4), self.lit.reshape(blocks, 4, 4)
+        own = self.coefficients[..., 0].reshape(channels, blocks, 4, 4) * (levels > 1)
+        in_quadrant, in_block = levels == 1, lit & (levels == 0)
+        quadrant_rest = (self._quadrant_sums - own.sum(axis=-1)) / np.maximum(in_quadrant.sum(axis=-1), 1)
+        block_rest = (self._block_sums - self._quadrant_sums.sum(axis=-1)) / np.maximum(in_block.sum(axis=(1, 2)), 1)
+        shares = in_quadrant * quadrant_rest[..., None] + in_block * block_rest[..., None, None]
+        # Motion between a pool's reading and its members' can leave a remainder that no scene could give.
+        self.coefficients[..., 0] = (own + shares.clip(0, CELL)).reshape(channels, blocks, CELLS)
+
+    @property
+    def known(self) -> Bools:
+        """`[block, cell, plane]`: measured."""
+        return self.precision > 0
+
+    @property
+    def luma(self) -> Floats:
+        """`[block, cell, plane]`: the coefficients of the grey picture."""
+        return self.coefficients[0] if len(self.coefficients) == 1 else np.tensordot(LUMA, self.coefficients, 1)
+
+    @property
+    def noise(self) -> Floats:
+        """`[block, cell, plane]`: the standard deviation of each measured coefficient, and -1 for the others."""
+        return np.where(self.known, 1 / np.sqrt(np.maximum(self.precision, 1e-10)), np.float32(-1))
+
+    def estimate(self) -> Floats:
+        """The provisional picture at half size, `[channel, block, cell, sample]`."""
+        channels, blocks = self._block_sums.shape
+        return (self.coefficients.reshape(-1, PLANES) @ _HALF_SIZE).reshape(channels, blocks, CELLS, -1)

@@ -1,0 +1,76 @@
+"""How the frame divides into blocks, quadrants, cells, pixels and mirrors.
+
+Per-cell arrays are *blocked*, `[..., block, cell, n]`, with a block's 16 cells in Z order so that `cell // 4` is the
+quadrant; or *gridded*, `[..., n, cell row, cell column]`, as the networks take them.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spid.arrays import Bools
+
+SIZE = 256  # pixels across the frame
+CELL = 8  # pixels across a cell
+BLOCK = 32  # pixels across a block
+MIRRORS = 3  # mirrors across a pixel
+CELLS = 16  # cells in a block
+GRID = SIZE // CELL
+BLOCK_COLUMNS = SIZE // BLOCK
+BLOCKS = BLOCK_COLUMNS**2
+PITCHES = (32, 16, 8, 4, 2, 1)  # pixels between samples at each level
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601
+
+
+def gridded(blocked: NDArray[Any], columns: int = BLOCK_COLUMNS) -> NDArray[Any]:
+    """`[..., block, cell, n]` to `[..., n, cell row, cell column]`."""
+    *lead, blocks, _, n = blocked.shape
+    split = blocked.reshape(-1, blocks // columns, columns, 2, 2, 2, 2, n)
+    return split.transpose(0, 7, 1, 3, 5, 2, 4, 6).reshape(*lead, n, -1, 4 * columns)
+
+
+def blocked(grid: NDArray[Any]) -> NDArray[Any]:
+    """`[..., n, cell row, cell column]` to `[..., block, cell, n]`."""
+    *lead, n, height, width = grid.shape
+    split = grid.reshape(-1, n, height // 4, 2, 2, width // 4, 2, 2)
+    return split.transpose(0, 2, 5, 3, 6, 4, 7, 1).reshape(*lead, -1, CELLS, n)
+
+
+def cell_map(values: NDArray[Any], columns: int = BLOCK_COLUMNS) -> NDArray[Any]:
+    """One value a cell, `[..., block, cell]`, as `[..., cell row, cell column]`."""
+    return gridded(values[..., None], columns)[..., 0, :, :]
+
+
+def cell_list(values: NDArray[Any]) -> NDArray[Any]:
+    """The inverse of `cell_map`."""
+    return blocked(values[..., None, :, :])[..., 0]
+
+
+def split_cells(picture: NDArray[Any], side: int = CELL) -> NDArray[Any]:
+    """`[..., y, x]` to `[..., block, cell, sample]`, for cells `side` samples across."""
+    *lead, height, width = picture.shape
+    split = picture.reshape(-1, height // side // 4, 2, 2, side, width // side // 4, 2, 2, side)
+    return split.transpose(0, 1, 5, 2, 6, 3, 7, 4, 8).reshape(*lead, -1, CELLS, side * side)
+
+
+def join_cells(cells: NDArray[Any], columns: int = BLOCK_COLUMNS) -> NDArray[Any]:
+    """The inverse of `split_cells`."""
+    *lead, blocks, _, samples = cells.shape
+    side = round(samples**0.5)
+    split = cells.reshape(-1, blocks // columns, columns, 2, 2, 2, 2, side, side)
+    return split.transpose(0, 1, 3, 5, 7, 2, 4, 6, 8).reshape(*lead, -1, 4 * columns * side)
+
+
+def enlarge(picture: NDArray[Any], factor: int) -> NDArray[Any]:
+    """Repeat each value over a square."""
+    return picture.repeat(factor, -1).repeat(factor, -2)
+
+
+def cells_under(boxes: Iterable[tuple[int, int, int, int]]) -> Bools:
+    """The map of cells that any of the pixel boxes `(x1, y1, x2, y2)` touches."""
+    touched = np.zeros((GRID, GRID), bool)
+    for x1, y1, x2, y2 in boxes:
+        touched[y1 // CELL : -(-y2 // CELL), x1 // CELL : -(-x2 // CELL)] = True
+    return touched

@@ -1,0 +1,74 @@
+"""Spends a frame's patterns where they buy the most picture."""
+
+import numpy as np
+
+from spid.arrays import Floats, Ints
+from spid.imaging.climb import Climb, Order
+from spid.imaging.geometry import CELLS
+from spid.imaging.planes import PLANE_LEVELS, PLANES, codes_for
+
+# A block has one mask a step, so it takes one of these options: the next coarse rung; or planes up to a level for
+# every cell that permits it; or the same for just the cells that were released late and lack the others' planes.
+_OPTION_LEVELS = np.array([1, 2, 3, 4, 5, 3, 4, 5])
+_COARSE = _OPTION_LEVELS <= 2
+_CATCH_UP = np.arange(len(_OPTION_LEVELS)) >= 5
+_OPTION_PLANES = np.where(_COARSE[:, None], PLANE_LEVELS == 2, (PLANE_LEVELS > 2) & (_OPTION_LEVELS[:, None] >= PLANE_LEVELS))
+_OPTION_BITS = np.packbits(_OPTION_PLANES, axis=-1).view(np.uint64)
+_COARSE_WORTH = 4  # a coarse rung also unlocks the rungs above it
+_LEAST_GAIN = 1e-9
+_REFERENCES = 2  # patterns that a block costs for taking part in a step, roughly
+
+
+def _price(gain: Floats, risk: Floats, budget: int) -> float:
+    """The gain per pattern at which the budget would just cover every plane that looks safe."""
+    reach = (risk < 1).sum(axis=-1)
+    outlook = np.einsum("bcp,bcp->bp", gain, reach[..., None] >= PLANE_LEVELS).ravel() / CELLS
+    affordable = budget // CELLS
+    return float(-np.partition(-outlook, affordable)[affordable]) if affordable < len(outlook) else 0.0
+
+
+def choose(climb: Climb, permits: Ints, risk: Floats, gain: Floats, budget: int, thrift: float) -> Order:
+    """Choose the next step, of about `budget` patterns at most.
+
+    Args:
+        climb: What has been measured.
+        permits: From `Climb.permits`. No plane is ordered for a cell beyond its permit.
+        risk: As for `Climb.permits`; it tells which planes are worth saving for.
+        gain: `[block, cell, plane]`, the squared error that measuring would remove.
+        budget: The patterns left in the frame.
+        thrift: How many times the going price a plane must be worth. Above 1 keeps patterns for later steps, which
+            know more; 0 spends all that is left.
+    """
+    known = climb.known
+    gain = np.where(known, np.float32(0), gain + np.float32(_LEAST_GAIN))
+    price = thrift * _price(gain, risk, budget)
+
+    level = _OPTION_LEVELS[:, None]
+    permitted = permits[:, None] >= level
+    bits = np.packbits(known, axis=-1).view(np.uint64)[..., 0]
+    lagging = (np.bitwise_or.reduce(bits, axis=1)[:, None] & ~bits)[:, None] & _OPTION_BITS != 0
+    cells = permitted & np.select(
+        [_COARSE[:, None], _CATCH_UP[:, None]], [climb.levels[:, None] == level - 1, lagging], True
+    )
+    costs = codes_for(cells).sum(axis=-1)
+    costs[:, 0] = 4
+    gains = (cells.astype(np.float32) @ gain) * _OPTION_PLANES
+    gains[:, _COARSE] *= _COARSE_WORTH
+    profits = np.maximum(gains - price * (costs * ~_COARSE)[..., None], 0)
+
+    blocks = np.arange(len(permits))
+    best = (profits.sum(axis=-1) - price * _REFERENCES * ~_COARSE).argmax(axis=1)
+    wanted, cost = profits[blocks, best] > 0, costs[blocks, best]
+    candidates = np.flatnonzero(wanted)
+    ranked = candidates[np.argsort(-(gains[blocks, best] / cost[:, None]).ravel()[candidates], kind="stable")]
+    opens_block = np.zeros(len(ranked), int)
+    opens_block[np.unique(ranked // PLANES, return_index=True)[1]] = _REFERENCES
+    planes = np.zeros_like(wanted)
+    planes.flat[ranked[np.cumsum(cost[ranked // PLANES] + opens_block) <= budget]] = True
+    return Order(cells[blocks, best] & planes.any(axis=1)[:, None], planes, _OPTION_LEVELS[best])
+
+
+def thrift_for(round_number: int, rounds: int) -> float:
+    """The `thrift` of a round, counted from 1: high while the picture is vague, and 0 in the last."""
+    left = rounds - round_number
+    return 0.0 if left == 0 else 1.4 ** min(left - 1, 2)

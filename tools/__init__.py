@@ -1,0 +1,1 @@
+"""Training and evaluation. The daemon never imports these."""

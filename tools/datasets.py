@@ -1,0 +1,97 @@
+"""The public data sets as a data folder holds them, and which part of each serves which purpose."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from spid.arrays import Floats
+from spid.errors import InputError
+from spid.files import read_document
+
+_MAX_ANNOTATION_BYTES = 256 << 20
+_FIRST_WIDER_TEST_EVENT = 50
+_LAST_CELEBA_TRAIN, _LAST_CELEBA_VALIDATION = 162_770, 182_637
+
+
+@dataclass(frozen=True)
+class Photo:
+    """A file and the targets in it."""
+
+    path: Path
+    boxes: Floats  # [target, (x1, y1, x2, y2)]
+
+
+class _Image(BaseModel):
+    id: int
+    file_name: str
+
+
+class _Annotation(BaseModel):
+    image_id: int
+    bbox: tuple[float, float, float, float]
+
+
+class _Coco(BaseModel):
+    images: list[_Image]
+    annotations: list[_Annotation]
+
+
+def read_coco(path: Path) -> list[Photo]:
+    """The photos of a COCO file, with boxes of every category."""
+    coco = read_document(_Coco, path, json.loads, _MAX_ANNOTATION_BYTES)
+    boxes = defaultdict(list)
+    for item in coco.annotations:
+        x, y, width, height = item.bbox
+        boxes[item.image_id].append((x, y, x + width, y + height))
+    return [Photo(path.parent / i.file_name, np.array(boxes[i.id], np.float32).reshape(-1, 4)) for i in coco.images]
+
+
+class DataFolder:
+    """A folder with one sub-folder a set, laid out as docs/training.md describes."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def files(self, pattern: str) -> list[Path]:
+        """The files that match, in order; there must be some."""
+        if found := sorted(self.root.glob(pattern)):
+            return found
+        raise InputError(f"{self.root} holds no {pattern}; lay the data sets out as docs/training.md describes")
+
+    def wider(self) -> tuple[list[Photo], list[Photo]]:
+        """WIDER FACE for training and for tuning. The `val` events from 50 up are left for evaluation."""
+        photos = read_coco(self.files("wider/train.json")[0]) + [
+            photo
+            for photo in read_coco(self.files("wider/val.json")[0])
+            if int(photo.path.parent.name.split("-")[0]) < _FIRST_WIDER_TEST_EVENT
+        ]
+        return [photo for n, photo in enumerate(photos) if n % 20], photos[::20]
+
+    def celeba(self) -> tuple[list[Path], list[Path]]:
+        """CelebA for training and for tuning. The two share no person."""
+        numbered = [(int(path.stem.split("_")[1]), path) for path in self.files("celeba/images/*.jpg")]
+        return (
+            [path for number, path in numbered if number <= _LAST_CELEBA_TRAIN],
+            [path for number, path in numbered if _LAST_CELEBA_TRAIN < number <= _LAST_CELEBA_VALIDATION],
+        )
+
+    def scenes(self) -> tuple[list[Path], list[Path]]:
+        """General scenes for training and for tuning. Every second VOC photo is left for evaluation."""
+        bsds = self.files("bsds500/val/*.jpg")
+        training = self.files("bsds500/train/*.jpg") + bsds[1::2] + self.files("urban100/*.png")
+        return training + self.files("voc/images/*.jpg")[::2], bsds[::2]
+
+    def lfw_pairs(self) -> list[tuple[Path, Path, bool]]:
+        """The 1,200 official pairs of folds 9 and 10, and whether each shows one person."""
+        pairs = []
+        for line in self.files("lfw/pairs.txt")[0].read_text("utf-8").splitlines()[1:][4800:6000]:
+            words = line.split()
+            same = len(words) == 3
+            people = [(words[0], words[1]), (words[0], words[2])] if same else [words[:2], words[2:]]
+            first, second = (self.root / "lfw/images" / name / f"{name}_{int(n):04}.jpg" for name, n in people)
+            pairs.append((first, second, same))
+        return pairs

@@ -1,0 +1,1 @@
+"""Measures privacy and picture quality through the real loop."""

@@ -1,0 +1,165 @@
+"""The aperture pattern generator (APG), and its training on its own roll-outs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spid.arrays import Floats
+from spid.imaging.geometry import CELL, GRID, PITCHES, SIZE, blocked, cell_map, join_cells
+from spid.imaging.planes import PLANES
+from spid.imaging.spending import choose, thrift_for
+from spid.tools.datasets import Photo
+from spid.tools.train.fitting import Lesson, autocast, tensor
+from spid.tools.train.imaging import reading_noise
+from spid.tools.train.photos import log_uniform, target_crop
+from spid.tools.train.twin import Twin
+
+BACKBONE = "timm/resnet18.a1_in1k"
+RUNGS = len(PITCHES) - 1
+_BATCH = 16
+_SPECTRUM = (1 + np.hypot(*np.divmod(np.arange(PLANES), CELL), dtype=np.float32)) ** -3
+
+
+def _normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
+
+
+class _Block(nn.Module):
+    """A ResNet basic block, with the parameter names that published weights use."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = _normed(inputs, outputs, 3, outputs // inputs)
+        self.conv2, self.bn2 = _normed(outputs, outputs, 3)
+        self.downsample = _normed(inputs, outputs, 1, 2) if inputs != outputs else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.relu_(self.bn2(self.conv2(functional.relu_(self.bn1(self.conv1(x))))) + self.downsample(x))
+
+
+class Apg(nn.Module):
+    """The first three stages of ResNet-18, and a light decoder back to the grid of cells.
+
+    For each cell and each level from 1 to 5 it gives the logit that the level would show a target in too much detail.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = _normed(3, 64, 7, 2)
+        self.layer1, self.layer2, self.layer3 = (
+            nn.Sequential(_Block(inputs, outputs), _Block(outputs, outputs))
+            for inputs, outputs in ((64, 64), (64, 128), (128, 256))
+        )
+        self.levels = nn.Conv2d(RUNGS, 64, 1)
+        self.levels.weight.data *= 0.2
+        self.lift3, self.lift2 = nn.ConvTranspose2d(256, 96, 2, 2), nn.ConvTranspose2d(96, 48, 2, 2)
+        self.side2, self.side1 = _normed(128, 96, 1), _normed(64, 48, 1)
+        self.merge2, self.merge1 = _normed(96, 96, 3), _normed(48, 48, 3)
+        self.exit = nn.Conv2d(48, RUNGS, 3, padding=1)
+        self.exit.weight.data *= 0.3
+
+    def load_backbone(self) -> None:
+        """Start from the ImageNet weights of `BACKBONE`."""
+        self.load_state_dict(load_file(hf_hub_download(BACKBONE, "model.safetensors")), strict=False)
+
+    def forward(self, estimate: Tensor, levels: Tensor) -> Tensor:
+        reached = (levels > torch.arange(RUNGS, device=levels.device)[:, None, None]).to(estimate.dtype)
+        stem = functional.max_pool2d(functional.relu_(self.bn1(self.conv1((estimate - 0.45) / 0.225))), 3, 2, 1)
+        fine = self.layer1(stem + self.levels(reached))
+        middle = self.layer2(fine)
+        x = functional.relu_(self.merge2(functional.relu_(self.lift3(self.layer3(middle)) + self.side2(middle))))
+        x = functional.relu_(self.merge1(functional.relu_(self.lift2(x) + self.side1(fine))))
+        logits: Tensor = self.exit(x).float() - 3
+        return logits
+
+
+def labels_for(boxes: Floats, samples: float) -> tuple[Floats, Floats]:
+    """What the APG should say, `[rung, row, column]`, and how much each cell counts, `[row, column]`.
+
+    A level is unsafe for a cell when it gives a target over that cell more than `samples` samples across.
+    """
+    labels, weights = np.zeros((RUNGS, GRID, GRID), np.float32), np.ones((GRID, GRID), np.float32)
+    edges = np.arange(GRID) * CELL
+    for x1, y1, x2, y2 in boxes[(boxes[:, 2:] > 0).all(axis=1) & (boxes[:, :2] < SIZE).all(axis=1)]:
+        across, down = ((np.minimum(b, edges + CELL) - np.maximum(a, edges)).clip(0) for a, b in ((x1, x2), (y1, y2)))
+        covered = np.outer(down, across) / (min(x2 - x1, CELL) * min(y2 - y1, CELL))
+        inside = ((covered - 0.3) / 0.4).clip(0, 1)
+        # Boxes are not exact, so the label fades in over a tenth of the width either side of the limit.
+        unsafe = (((x2 - x1) / np.array(PITCHES[1:]) / samples - 0.9) / 0.2).clip(0, 1)
+        labels = np.maximum(labels, unsafe[:, None, None] * inside)
+        # A small target has few cells, and would otherwise count for next to nothing.
+        weights = np.maximum(weights, (covered > 0) * np.clip(64 / (x2 - x1), 1, 2.5))
+    return labels, weights
+
+
+@dataclass(frozen=True)
+class Source:
+    """Photos, their share of the batches, and the range of widths at which to show one of their targets."""
+
+    photos: Sequence[Photo]
+    share: float
+    widths: tuple[float, float] | None = None
+
+
+class _Episode:
+    """One scene on its way up the ladder."""
+
+    def __init__(self, source: Source, samples: float, rng: np.random.Generator) -> None:
+        picture, boxes = target_crop(source.photos[rng.integers(len(source.photos))], source.widths, rng)
+        self.labels, self.weights = labels_for(boxes, samples)
+        self.twin = Twin(picture, reading_noise(rng), rng)
+        self.threshold = log_uniform(rng, 0.06, 0.5)
+        self.budget = round(log_uniform(rng, 0.1, 0.8) * SIZE**2)
+        self.round = 0
+        # Some scenes skip rounds unguarded. That spends more of the training on the middle rungs, where small targets
+        # are decided, and teaches the APG to recognise a target that it let through.
+        skipped = rng.choice(4, p=[0.45, 0.15, 0.3, 0.1])
+        self.last = min(skipped + rng.integers(2, 7), 6)
+        for _ in range(skipped):
+            self.advance(np.zeros((RUNGS, GRID, GRID), np.float32))
+
+    def advance(self, probabilities: Floats) -> None:
+        climb = self.twin.climb
+        # A rule of thumb stands in for the planner, so that the APG and the imaging networks can train side by side.
+        gain = np.ones_like(climb.precision)
+        if self.round >= 2:
+            gain = (np.square(climb.luma[..., [1, CELL, CELL + 1]]).sum(axis=-1, keepdims=True) + 0.03) * _SPECTRUM
+        self.round += 1
+        risk = np.maximum.accumulate(blocked(probabilities), axis=-1) / self.threshold
+        left = self.budget - self.twin.shown
+        self.twin.measure(choose(climb, climb.permits(risk), risk, gain, left, thrift_for(self.round, 7)))
+
+
+def apg_lesson(apg: Apg, sources: Sequence[Source], samples: float, rng: np.random.Generator) -> Lesson:
+    """Keep scenes at staggered rounds; learn from their present states, and advance them by the same outputs."""
+    shares = np.array([source.share for source in sources])
+
+    def fresh() -> _Episode:
+        return _Episode(sources[rng.choice(len(sources), p=shares / shares.sum())], samples, rng)
+
+    # Far more scenes than one batch, so that consecutive steps do not see the same ones.
+    pool = [fresh() for _ in range(16 * _BATCH)]
+
+    def lesson() -> dict[str, Tensor]:
+        places = rng.choice(len(pool), _BATCH, replace=False)
+        episodes = [pool[place] for place in places]
+        climbs = [episode.twin.climb for episode in episodes]
+        estimates = np.stack([np.broadcast_to(join_cells(c.estimate()), (3, SIZE // 2, SIZE // 2)) for c in climbs])
+        with autocast():
+            logits = apg(tensor(estimates), tensor(np.stack([cell_map(c.levels)[None] for c in climbs])))
+        for place, episode, probabilities in zip(places, episodes, logits.detach().sigmoid().cpu().numpy(), strict=True):
+            if episode.round >= episode.last:
+                pool[place] = fresh()
+            else:
+                episode.advance(probabilities)
+        labels = tensor(np.stack([episode.labels for episode in episodes]))
+        weights = tensor(np.stack([episode.weights[None] for episode in episodes]))
+        return {"apg": functional.binary_cross_entropy_with_logits(logits, labels, weights)}
+
+    return lesson
