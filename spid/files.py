@@ -21,10 +21,10 @@ class Strict(BaseModel):
 Document = TypeVar("Document", bound=BaseModel)
 
 
-def validate(model: type[Document], data: object, source: str) -> Document:
-    """Check `data`, and name every wrong key in one message."""
+def validate(model: type[Document], data: object, source: str, folder: Path | None = None) -> Document:
+    """Check `data`, and name every wrong key in one message. Relative paths in it start from `folder`."""
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, context=folder)
     except ValidationError as error:
         problems = (
             f"{'.'.join(map(str, item['loc'])) or 'top level'}: "
@@ -47,7 +47,7 @@ def read_document(
             data = file.read(limit + 1)
         if len(data) > limit:
             raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB; is it the right file?")
-        return validate(model, parse(data.decode("utf-8-sig")), str(path))
+        return validate(model, parse(data.decode("utf-8-sig")), str(path), path.absolute().parent)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
     except UnicodeDecodeError:

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections.abc import Mapping
 from importlib.metadata import distributions
 from typing import Literal
 
@@ -17,6 +16,7 @@ import onnxruntime as ort
 
 Provider = Literal["auto", "cpu", "cuda"]
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_CUDA_WARM_UP_S = 25
 
 
 def _cuda_libraries_present() -> bool:
@@ -57,21 +57,23 @@ def open_session(model: bytes, provider: Provider, threads: int) -> ort.Inferenc
 class Network:
     """One model with one output, which is always finite, of the expected shape and on time."""
 
-    def __init__(self, name: str, session: ort.InferenceSession, timeout_s: float) -> None:
+    def __init__(self, name: str, session: ort.InferenceSession, shape: tuple[int, ...], timeout_s: float) -> None:
         self.name = name
         self.provider = "cuda" if _CUDA in session.get_providers() else "cpu"
         self._session = session
+        self._shape = shape
         self._timeout_s = timeout_s
         self._worker: threading.Thread | None = None
 
-    def __call__(self, inputs: Mapping[str, Floats], shape: tuple[int, ...]) -> Floats:
-        """Run on one sample. `inputs` and `shape` leave out the batch axis.
+    def __call__(self, **inputs: Floats) -> Floats:
+        """Run on one sample. Inputs and output leave out the batch axis.
 
         Raises:
             CaptureError: If the model fails in any way.
         """
         if self._worker and self._worker.is_alive():
             raise self.fault("is still stuck in an earlier call")
+        timeout_s = _CUDA_WARM_UP_S if self.provider == "cuda" and not self._worker else self._timeout_s
         feed = {name: np.ascontiguousarray(value[None], np.float32) for name, value in inputs.items()}
         options = ort.RunOptions()
         results: list[object] = []
@@ -85,9 +87,9 @@ class Network:
         self._worker = threading.Thread(target=run, name=self.name, daemon=True)
         self._worker.start()
         try:
-            self._worker.join(self._timeout_s)
+            self._worker.join(timeout_s)
             if not results:
-                raise self.fault(f"gave no answer in {self._timeout_s:g} s")
+                raise self.fault(f"gave no answer in {timeout_s:g} s")
         finally:
             options.terminate = True
             self._worker.join(0.1)
@@ -95,8 +97,8 @@ class Network:
         if isinstance(result, Exception):
             # Only the kind: a runtime's message may quote values, and those come from readings.
             raise self.fault(f"raised {type(result).__name__}")
-        if not isinstance(result, np.ndarray) or result.shape != (1, *shape) or result.dtype != np.float32:
-            raise self.fault(f"did not return float32 of shape {[1, *shape]}")
+        if not isinstance(result, np.ndarray) or result.shape != (1, *self._shape) or result.dtype != np.float32:
+            raise self.fault(f"did not return float32 of shape {[1, *self._shape]}")
         if not np.isfinite(result).all():
             raise self.fault("returned NaN or infinity")
         sample: Floats = result[0]

@@ -12,7 +12,9 @@ from spid.imaging.planes import PLANE_LEVELS, PLANES, codes_for
 _OPTION_LEVELS = np.array([1, 2, 3, 4, 5, 3, 4, 5])
 _COARSE = _OPTION_LEVELS <= 2
 _CATCH_UP = np.arange(len(_OPTION_LEVELS)) >= 5
-_OPTION_PLANES = np.where(_COARSE[:, None], PLANE_LEVELS == 2, (PLANE_LEVELS > 2) & (_OPTION_LEVELS[:, None] >= PLANE_LEVELS))
+_OPTION_PLANES = np.where(
+    _COARSE[:, None], PLANE_LEVELS == 2, (PLANE_LEVELS > 2) & (_OPTION_LEVELS[:, None] >= PLANE_LEVELS)
+)
 _OPTION_BITS = np.packbits(_OPTION_PLANES, axis=-1).view(np.uint64)
 _COARSE_WORTH = 4  # a coarse rung also unlocks the rungs above it
 _LEAST_GAIN = 1e-9

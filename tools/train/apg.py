@@ -153,7 +153,9 @@ def apg_lesson(apg: Apg, sources: Sequence[Source], samples: float, rng: np.rand
         estimates = np.stack([np.broadcast_to(join_cells(c.estimate()), (3, SIZE // 2, SIZE // 2)) for c in climbs])
         with autocast():
             logits = apg(tensor(estimates), tensor(np.stack([cell_map(c.levels)[None] for c in climbs])))
-        for place, episode, probabilities in zip(places, episodes, logits.detach().sigmoid().cpu().numpy(), strict=True):
+        for place, episode, probabilities in zip(
+            places, episodes, logits.detach().sigmoid().cpu().numpy(), strict=True
+        ):
             if episode.round >= episode.last:
                 pool[place] = fresh()
             else:

@@ -1,0 +1,88 @@
+"""Where the shapes lie in the DMD's memory.
+
+The ALP can treat a sequence as one tall image and show any window of it. Each shape is stored once for each block
+column, at the foot of an otherwise dark frame; scrolling then puts it on any block row. A block that a never-capture
+zone cuts into gets copies of its own, with the zone cleared.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from spid.arrays import Bools, Bytes, Ints
+from spid.drivers.alp import HEIGHT, ROW_BYTES, WIDTH
+from spid.imaging.geometry import BLOCK, BLOCK_COLUMNS, BLOCKS, CELL, MIRRORS, SIZE, cell_map, enlarge
+
+DARK = -1
+"""The shape that lights nothing."""
+STRIP = BLOCK * MIRRORS
+LEFT = (WIDTH - SIZE * MIRRORS) // 2  # the picture is the DMD's central square
+_STRIP_BYTES = STRIP // 8
+_TABLE_RANGE = 1 << 18
+_CHUNK = 64
+
+
+def _packed(cells: Bools) -> Bytes:
+    """`[block, cell]` as each block's mirrors, `[block, row, byte]`."""
+    return np.packbits(enlarge(cell_map(cells[:, None], columns=1), CELL * MIRRORS), axis=-1)
+
+
+def _first_byte(blocks: Ints) -> Ints:
+    return LEFT // 8 + blocks % BLOCK_COLUMNS * _STRIP_BYTES
+
+
+@dataclass(frozen=True)
+class Bank:
+    """One sequence, no longer than a look-up table can address."""
+
+    samples: Ints  # for each set of copies, one block that uses it
+    frames: int
+
+
+class Layout:
+    """A library of shapes, `[shape, y, x]`, laid out for the cells that are `lit`, `[block, cell]`."""
+
+    def __init__(self, shapes: Bools, lit: Bools) -> None:
+        self.lit = lit
+        self._shapes = np.packbits(shapes, axis=-1)
+        blocks = np.arange(BLOCKS)
+        kinds = np.packbits(lit, axis=1).view(np.uint16)[:, 0].astype(int) * BLOCK_COLUMNS + blocks % BLOCK_COLUMNS
+        most_sets = (_TABLE_RANGE // BLOCK_COLUMNS - 2) // len(shapes)
+        per_bank = BLOCKS if len(set(kinds[lit.any(axis=1)])) <= most_sets else most_sets
+        self.bank_of: Ints = blocks // per_bank
+        self.banks = []
+        self._first_frame = np.zeros(BLOCKS, int)
+        for bank in range(self.bank_of[-1] + 1):
+            members = blocks[(self.bank_of == bank) & lit.any(axis=1)]
+            _, samples, sets = np.unique(kinds[members], return_index=True, return_inverse=True)
+            self._first_frame[members] = 1 + sets * len(shapes)
+            self.banks.append(Bank(members[samples], len(samples) * len(shapes) + 2))  # a dark frame at each end
+
+    def contents(self, bank: Bank) -> Iterator[Bytes]:
+        """A bank's frames, in pieces, `[frame, row, byte]`. Each piece is overwritten by the next."""
+        frames = np.zeros((_CHUNK, HEIGHT, ROW_BYTES), np.uint8)
+        yield frames[:1]
+        for start, keep in zip(_first_byte(bank.samples), _packed(self.lit)[bank.samples], strict=True):
+            for first in range(0, len(self._shapes), _CHUNK):
+                shapes = self._shapes[first : first + _CHUNK]
+                frames[: len(shapes), -STRIP:, start : start + _STRIP_BYTES] = shapes & keep
+                yield frames[: len(shapes)]
+            frames[:, -STRIP:] = 0
+        yield frames[:1]
+
+    def entries(self, shapes: Ints, blocks: Ints) -> Ints:
+        """The look-up table entries, in strips from the top of their bank, that show each shape on its block."""
+        strips = (self._first_frame[blocks] + shapes + 1) * BLOCK_COLUMNS - 1 - blocks // BLOCK_COLUMNS
+        return np.where((shapes == DARK) | (self._first_frame[blocks] == 0), 0, strips)
+
+    def masked_frames(self, shapes: Ints, blocks: Ints, cells: Bools) -> Iterator[Bytes]:
+        """The same patterns as whole frames with only `cells` open, for a board that has no mask."""
+        keep = _packed(cells & self.lit)
+        for first in range(0, len(shapes), _CHUNK):
+            some, places = shapes[first : first + _CHUNK], blocks[first : first + _CHUNK]
+            frames = np.zeros((len(some), BLOCK_COLUMNS, STRIP, ROW_BYTES), np.uint8)
+            for frame, shape, block, start in zip(frames, some, places, _first_byte(places), strict=True):
+                if shape != DARK:
+                    frame[block // BLOCK_COLUMNS, :, start : start + _STRIP_BYTES] = self._shapes[shape] & keep[block]
+            yield frames.reshape(-1, HEIGHT, ROW_BYTES)

@@ -1,0 +1,156 @@
+"""The simulated DMD board: its queue, look-up table and mask, and what its mirrors show as time passes."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from spid.arrays import Bytes, Ints
+from spid.clock import Clock
+from spid.config import Fault
+from spid.drivers.alp import HEIGHT, WIDTH
+from spid.sim.faults import Faults
+from spid.sim.tiles import EMPTY, Memory, Showing, Tiles
+
+_LATEST_LANDING = 1500  # patterns
+
+
+@dataclass
+class Play:
+    """One start of a sequence, with the settings of that moment."""
+
+    memory: Memory
+    top_row: int
+    step_rows: int
+    table_offset: int | None
+    length: int
+    period_s: float
+    synch_s: float
+    mask_block: tuple[int, int] | None
+    uninterrupted: bool
+    start_s: float = 0
+    done: int = 0
+
+    @property
+    def end_s(self) -> float:
+        return self.start_s + self.length * self.period_s
+
+
+class Board:
+    """Patterns are worked out only when someone looks, under the table and mask that were in force at their time.
+
+    Attributes:
+        shown: Patterns so far.
+        is_dark: Whether every mirror is off now.
+        on_show, on_clear, on_fault: Told of patterns, of the mirrors being cleared, and of each fault's start.
+    """
+
+    def __init__(self, clock: Clock, faults: Faults, rng: np.random.Generator) -> None:
+        self.faults = faults
+        self.tiles = Tiles()
+        self.queue: deque[Play] = deque()
+        self.table: Ints = np.zeros(2048, int)
+        self.shown = 0
+        self.is_dark = True
+        self.floated = False
+        self.on_show: Callable[[Showing], None] = lambda showing: None
+        self.on_clear: Callable[[], None] = lambda: None
+        self.on_fault: Callable[[Fault], None] = lambda fault: None
+        self._clock = clock
+        self._rng = rng
+        self.initialise()
+
+    def initialise(self) -> None:
+        """As after opening or reconnecting."""
+        self.removed = False
+        self._fail_open()
+
+    def halt(self) -> None:
+        self.queue.clear()
+        self.is_dark = True
+        self.on_clear()
+
+    def enqueue(self, play: Play) -> None:
+        play.start_s = self.queue[-1].end_s if self.queue else self._clock.now()
+        self.queue.append(play)
+
+    def write_mask(self, width: int, first_byte: int, data: Bytes) -> None:
+        """A write during display lands some patterns later."""
+        if Fault.MASK_OPEN in self.faults:
+            return
+        bitmap = (self._landing[2] if self._landing else self._bitmap).copy()
+        bitmap[first_byte : first_byte + len(data)] = data
+        late = self.faults.spend(Fault.MASK_LATE) or self.queue
+        self._landing = self.shown + (int(self._rng.integers(1, _LATEST_LANDING)) if late else 0), width, bitmap
+
+    def time_of(self, patterns: int) -> float:
+        """When so many more patterns will have started; or when the last will, if fewer are queued; or never."""
+        when = math.inf
+        for play in self.queue:
+            if taken := min(patterns, play.length - play.done):
+                when, patterns = play.start_s + (play.done + taken - 1) * play.period_s, patterns - taken
+        return when
+
+    def catch_up(self) -> None:
+        """Play and fail as due, up to the present."""
+        now = self._clock.now()
+        while (due := self.faults.next_time()) <= now:
+            self._play_until(due)
+            self._mask_tiles = {}
+            if fault := self.faults.step():
+                self._suffer(fault)
+        self._play_until(now)
+
+    def _suffer(self, fault: Fault) -> None:
+        if fault in (Fault.UNPLUG_DMD, Fault.POWER_DIP):
+            self.halt()
+            self.floated, self.removed = True, self.removed or fault == Fault.UNPLUG_DMD
+        elif fault == Fault.MASK_OPEN:
+            self._fail_open()
+        self.on_fault(fault)
+
+    def _fail_open(self) -> None:
+        self._bitmap: Bytes = np.full(16_384, 255, np.uint8)
+        self._mask_width: int | None = None
+        self._landing: tuple[int, int, Bytes] | None = None
+        self._mask_tiles: dict[tuple[int, int], Ints] = {}
+
+    def _play_until(self, now: float) -> None:
+        while self.queue:
+            play = self.queue[0]
+            if self._landing and self._landing[0] <= self.shown:
+                (_, self._mask_width, self._bitmap), self._landing, self._mask_tiles = self._landing, None, {}
+            due = min(math.floor((now - play.start_s) / play.period_s + 1e-6) + 1, play.length) - play.done
+            if due > 0:
+                self._show(play, min(due, self._landing[0] - self.shown) if self._landing else due)
+            elif now >= play.end_s:
+                self.is_dark |= not self.queue.popleft().uninterrupted
+            else:
+                return
+
+    def _show(self, play: Play, count: int) -> None:
+        places = np.arange(play.done, play.done + count)
+        entries = places if play.table_offset is None else self.table[(play.table_offset + places) % len(self.table)]
+        patterns, cells, tiles = play.memory.windows(play.top_row + entries * play.step_rows)
+        if play.mask_block:
+            tiles = self.tiles.under(tiles, self._mask(play.mask_block)[cells])
+        on = tiles != EMPTY
+        patterns = patterns[on]
+        play.done, self.shown = play.done + count, self.shown + count
+        self.is_dark = not (patterns.size and patterns[-1] == count - 1)
+        starts_s = play.start_s + places * play.period_s
+        self.on_show(Showing(starts_s, play.period_s, play.synch_s, patterns, cells[on], tiles[on]))
+
+    def _mask(self, block: tuple[int, int]) -> Ints:
+        """The mask's tile on each cell. A bitmap that was written for another block width masks nothing."""
+        if block not in self._mask_tiles:
+            width, height = block
+            grid = np.unpackbits(self._bitmap).reshape(-1, WIDTH // width)[: HEIGHT // height]
+            grid |= self._mask_width != width
+            if Fault.MASK_SHIFTED in self.faults:
+                grid = np.roll(grid, 1, axis=0)
+            rows = np.packbits(grid.repeat(width, axis=1), axis=1).repeat(height, axis=0)
+            self._mask_tiles[block] = self.tiles.split(rows).ravel()
+        return self._mask_tiles[block]

@@ -1,0 +1,140 @@
+"""The light that the mirrors send to the detectors, and the volts that the detectors make of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spid.arrays import Floats
+from spid.config import Config, Physics, RigName
+from spid.imaging.geometry import BLOCK, CELL, GRID, MIRRORS, SIZE, enlarge
+from spid.sim.scenes import Scene
+from spid.sim.tiles import FULL, Showing, Tiles
+
+_DETECTOR = {"bandwidth_hz": 20_000, "settling_us": 13, "offset_v": 0.001, "adc_bits": 16}
+_RIGS = {
+    RigName.IDEAL: {},
+    RigName.LAB: _DETECTOR
+    | {"photoelectrons": 2e6, "amplifier_noise": 2e-4, "leakage": 1e-3, "drift_per_s": 1e-3, "vignetting": 0.2},
+    RigName.DIM: _DETECTOR
+    | {"photoelectrons": 1e5, "amplifier_noise": 3e-3, "leakage": 3e-3, "drift_per_s": 5e-3, "vignetting": 0.4}
+    | {"flicker": 0.2, "white_v": 0.2, "reference_diode": True},
+}
+_COUNTING_S = 44e-6  # the time over which `photoelectrons` is stated
+_DRIFT_PERIOD_S = 60
+_AMPLIFIER_LIMIT_V = 10
+_MEMORY = 3  # earlier patterns that still show in a sample
+_DIODE_LEVEL, _DIODE_BLOCKS = 0.9, 16  # the reference diode's output and its light, in white blocks
+
+
+def physics_of(config: Config) -> Physics:
+    """The chosen rig, with the configuration's changes."""
+    changes = config.simulation.model_dump(exclude_unset=True, include=set(Physics.model_fields))
+    return Physics.model_validate(_RIGS[config.rig] | changes)
+
+
+@dataclass(frozen=True)
+class Light:
+    """For each pattern of a showing, `[channel, pattern]`, in white pixels under steady lighting."""
+
+    on: Floats  # from the mirrors that are on
+    levels: Floats  # with the leakage, and with the `_MEMORY` levels before in front
+
+
+class Optics:
+    """Everything between the scene and the DAQ's inputs."""
+
+    def __init__(self, physics: Physics, tiles: Tiles, scene: Scene) -> None:
+        self.physics = physics
+        self._tiles = tiles
+        axis = (np.arange(SIZE, dtype=np.float32) + 0.5) * 2 / SIZE - 1
+        self.vignette: Floats = 1 - np.float32(physics.vignetting / 2) * np.add.outer(axis**2, axis**2)
+        self._lag_s = 1 / (2 * np.pi * physics.bandwidth_hz) if physics.bandwidth_hz else 0.0
+        self.put_up(scene, 0, np.random.default_rng(0))
+
+    def put_up(self, scene: Scene, now_s: float, rng: np.random.Generator) -> None:
+        """Show a scene from its start."""
+        self.scene, self.since_s, self.rng = scene, now_s, rng
+        self._picture: Floats | None = None
+        self._history: Floats | None = None
+        self._ended_s = -np.inf
+
+    def light(self, showing: Showing) -> Light:
+        """What a showing sends to the detectors. The scene moves on while it lasts."""
+        count = len(showing.starts_s)
+        moments = self.scene.moments((showing.starts_s - self.since_s).clip(0))
+        cuts = np.r_[0, np.flatnonzero(np.diff(moments)) + 1, count]
+        on, whole = [], []
+        for first, end in zip(cuts[:-1], cuts[1:], strict=False):
+            table = self._responses(self.scene.picture(int(moments[first])))
+            part = slice(*np.searchsorted(showing.patterns, [first, end]))
+            places, patterns = showing.tiles[part] * GRID**2 + showing.cells[part], showing.patterns[part] - first
+            on.append([np.bincount(patterns, channel.ravel()[places], end - first) for channel in table])
+            whole.append(table[:, FULL].sum(axis=1, dtype=float)[:, None].repeat(end - first, axis=1))
+        scale = 1 / (255 * MIRRORS**2)
+        lit, leaked = np.hstack(on) * scale, np.hstack(whole) * scale * self.physics.leakage
+        levels = lit * (1 - self.physics.leakage) + leaked
+        if self._history is None:
+            self._history = leaked[:, :1].repeat(_MEMORY, axis=1)
+        elif showing.starts_s[0] > self._ended_s + 1e-6:  # the last pattern stayed on the mirrors
+            self._history = self._history[:, -1:].repeat(_MEMORY, axis=1)
+        levels = np.hstack([self._history, levels])
+        self._history, self._ended_s = levels[:, -_MEMORY:], showing.starts_s[-1] + showing.period_s
+        return Light(lit, levels)
+
+    def darken(self) -> None:
+        """The mirrors have been cleared."""
+        self._history = None
+
+    def sample(self, showing: Showing, light: Light, channel: int | None, offsets_s: Floats) -> tuple[Floats, Floats]:
+        """One detector's volts, `[pattern, sample]`, and the mean of their noise in white pixels, `[pattern]`.
+
+        `channel` is `None` for the reference diode. `offsets_s` count from the start of each pattern.
+        """
+        physics, seconds = self.physics, showing.starts_s - self.since_s
+        if channel is None:
+            signal = np.full((len(seconds), len(offsets_s)), _DIODE_LEVEL)
+        else:
+            left = self._unsettled(np.add.outer(np.arange(_MEMORY)[::-1] * showing.period_s, offsets_s))
+            weights = np.diff(left, axis=0, prepend=0, append=1)
+            signal = np.lib.stride_tricks.sliding_window_view(light.levels[channel], _MEMORY + 1) @ (weights / BLOCK**2)
+        if physics.drift_per_s:
+            turn = 2 * np.pi / _DRIFT_PERIOD_S
+            signal *= 1 + physics.drift_per_s / turn * np.sin(turn * seconds)[:, None]
+        if physics.flicker:
+            phases, later = (np.exp(2j * np.pi * physics.flicker_hz * s) for s in (seconds, offsets_s))
+            signal *= 1 + physics.flicker * (np.outer(phases.imag, later.real) + np.outer(phases.real, later.imag))
+        noise = np.zeros(signal.shape, np.float32)
+        if physics.photoelectrons:
+            # Behind one pole, a sample counts the photons of twice its time constant, and shares some with the next.
+            lag_s = max(self._lag_s, 1e-6)
+            counted = physics.photoelectrons * 2 * lag_s / _COUNTING_S * (_DIODE_BLOCKS if channel is None else 1)
+            mixing = np.linalg.cholesky(np.exp(-np.abs(np.subtract.outer(offsets_s, offsets_s)) / lag_s) / counted)
+            noise += self.rng.standard_normal(signal.shape, np.float32) @ mixing.T.astype(np.float32)
+            noise *= np.sqrt(signal.astype(np.float32).clip(0))
+        if physics.amplifier_noise:
+            noise += self.rng.standard_normal(signal.shape, np.float32) * np.float32(physics.amplifier_noise)
+        volts = ((signal + noise) * physics.white_v + physics.offset_v).clip(-_AMPLIFIER_LIMIT_V, _AMPLIFIER_LIMIT_V)
+        return volts, noise @ np.full(len(offsets_s), BLOCK**2 / len(offsets_s), np.float32)
+
+    def _unsettled(self, seconds: Floats) -> Floats:
+        """The share of a step that has not reached the output yet: the mirrors' ramp, through the detector's pole."""
+        ramp_s, lag_s = max(self.physics.settling_us * 1e-6, 1e-12), max(self._lag_s, 1e-15)
+        during = np.minimum(seconds, ramp_s)
+        at_ramp_end = 1 - during / ramp_s - lag_s / ramp_s * np.expm1(-during / lag_s)
+        left: Floats = at_ramp_end * np.exp((during - seconds) / lag_s)
+        return left
+
+    def _responses(self, picture: Floats) -> Floats:
+        """`[channel, tile, cell]`: the light of every tile on every cell."""
+        if picture is not self._picture or self._table.shape[1] != len(self._tiles):
+            factor = picture.shape[-1] // SIZE
+            side, bits = CELL * factor, self._tiles.bits()
+            weights = bits.reshape(-1, side, MIRRORS // factor, side, MIRRORS // factor).sum(
+                axis=(2, 4), dtype=np.float32
+            )
+            cells = (
+                (picture * enlarge(self.vignette, factor)).reshape(-1, GRID, side, GRID, side).transpose(0, 1, 3, 2, 4)
+            )
+            self._table: Floats = weights.reshape(len(bits), -1) @ cells.reshape(-1, GRID**2, side**2).swapaxes(1, 2)
+            self._picture = picture
+        return self._table

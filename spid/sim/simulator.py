@@ -1,0 +1,116 @@
+"""The simulated rig: both vendor libraries, joined by the optics."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from spid.arrays import Floats
+from spid.clock import Clock
+from spid.config import Config, Fault
+from spid.drivers.head import Vendors
+from spid.sim.alp import SimulatedAlp
+from spid.sim.board import Board
+from spid.sim.daqmx import SimulatedDaqmx
+from spid.sim.faults import Faults
+from spid.sim.optics import Optics, physics_of
+from spid.sim.scenes import Scene, open_scene, scene_files, white_target
+from spid.sim.tiles import Showing
+
+_GLARE_V = 20
+
+
+class Simulator:
+    """A rig that is wired as `config` says. It shows a white target until it is given a scene.
+
+    Attributes:
+        config: The configuration to run it with, which names the reference diode if the rig has one.
+        on_readings: Told of each showing with its readings, `[channel, pattern]`, in white pixels. These have the
+            noise that the DAQ saw, but no lag, flicker, drift or leakage: all that someone who knew the rig could get.
+    """
+
+    def __init__(self, config: Config, clock: Clock) -> None:
+        self.clock = clock
+        self.config = wired(config)
+        self.on_readings: Callable[[Showing, Floats], None] | None = None
+        physics, daq = physics_of(config), self.config.daq
+        self._faults = Faults()
+        self._planned = list(config.simulation.faults)
+        self.board = Board(clock, self._faults, np.random.default_rng(config.simulation.seed))
+        self.optics = Optics(physics, self.board.tiles, white_target(config.colour))
+        self.alp = SimulatedAlp(self.board, physics.hardware_mask, self._spend)
+        self.daqmx = SimulatedDaqmx(
+            daq.device or "Dev1", physics.daq_series, daq.synch, physics.adc_bits, self.board, clock
+        )
+        self.board.on_show, self.board.on_clear, self.board.on_fault = self._show, self.optics.darken, self.daqmx.suffer
+        self.vendors = Vendors(self.alp, self.daqmx, clock, simulated=True)
+
+    def put_up(self, scene: Scene) -> None:
+        """Show a scene from its start. The first also starts the clock of the configuration's faults."""
+        self.board.catch_up()
+        self.close()
+        seed = [self.config.simulation.seed, zlib.crc32(scene.picture(0).tobytes())]
+        self.optics.put_up(scene, self.clock.now(), np.random.default_rng(seed))
+        self.start_planned_faults()
+
+    def start_planned_faults(self) -> None:
+        """Start the clock of the configuration's faults, unless it is running."""
+        while self._planned:
+            fault = self._planned.pop()
+            self.inject(fault.kind, fault.after_s, fault.for_s)
+
+    def inject(self, kind: Fault | str, after_s: float = 0, for_s: float = 1) -> None:
+        """Make a fault begin `after_s` from now on the rig's clock. Any thread may call this."""
+        start_s = self.clock.now() + after_s
+        self._faults.add(Fault(kind), start_s, start_s + for_s)
+
+    def close(self) -> None:
+        """Release the scene's file."""
+        self.optics.scene.close()
+
+    def _spend(self, seconds: float) -> None:
+        self.clock.sleep(seconds)
+        self.board.catch_up()
+
+    def _show(self, showing: Showing) -> None:
+        light, detectors = self.optics.light(showing), self.config.detectors
+        readings = light.on.copy()
+
+        def sample(name: str, offsets_s: Floats) -> Floats:
+            channel = detectors.index(name) if name in detectors else None
+            volts, noise = self.optics.sample(showing, light, channel, offsets_s)
+            if channel is not None:
+                readings[channel] += noise
+            return volts + _GLARE_V if Fault.GLARE in self._faults else volts
+
+        self.daqmx.acquire(showing, sample)
+        if self.on_readings:
+            self.on_readings(showing, readings)
+
+
+def wired(config: Config) -> Config:
+    """The configuration, with a free input for the reference diode if the simulated rig has one."""
+    if config.daq.reference or not physics_of(config).reference_diode:
+        return config
+    free = next(f"ai{n}" for n in range(3, 8) if f"ai{n}" not in config.detectors)
+    return config.model_copy(update={"daq": config.daq.model_copy(update={"reference": free})})
+
+
+class Playlist:
+    """Files in turn, for ever: an image for one frame, a video to its end."""
+
+    def __init__(self, paths: Sequence[Path], simulator: Simulator) -> None:
+        self._files = scene_files(paths)
+        self._simulator = simulator
+        self._place = -1
+        open_scene(self._files[0], simulator.config.colour).close()
+
+    def before_frame(self) -> bool:
+        """Move on if it is time, and say whether the scene has changed."""
+        simulator = self._simulator
+        if self._place >= 0 and (len(self._files) == 1 or not simulator.optics.scene.is_over()):
+            return False
+        self._place = (self._place + 1) % len(self._files)
+        simulator.put_up(open_scene(self._files[self._place], simulator.config.colour))
+        return True

@@ -1,0 +1,94 @@
+"""Keeps the simulated DMD's memory small: a frame is a grid of cell-sized tiles, and each distinct tile is stored once.
+
+Mirrors outside the picture's central square see no light, and are not kept.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spid.arrays import Bools, Bytes, Floats, Ints
+from spid.drivers.alp import ROW_BYTES, WIDTH
+from spid.imaging.geometry import CELL, GRID, MIRRORS
+
+SIDE = CELL * MIRRORS
+EMPTY, FULL = 0, 1
+_BYTES = SIDE // 8
+_LEFT_BYTE = (WIDTH - GRID * SIDE) // 16
+
+
+class Tiles:
+    """Numbers the distinct tiles."""
+
+    def __init__(self) -> None:
+        self._numbers = {bytes(SIDE * _BYTES): EMPTY, b"\xff" * (SIDE * _BYTES): FULL}
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def _packed(self) -> Bytes:
+        return np.frombuffer(b"".join(self._numbers), np.uint8).reshape(len(self), -1)
+
+    def bits(self) -> Bools:
+        """`[tile, y, x]`."""
+        return np.unpackbits(self._packed()).reshape(-1, SIDE, SIDE).astype(bool)
+
+    def _number(self, packed: Bytes) -> Ints:
+        keys = np.ascontiguousarray(packed).view(f"V{SIDE * _BYTES}").ravel().tolist()
+        return np.array([self._numbers.setdefault(key, len(self._numbers)) for key in keys], np.int32)
+
+    def split(self, rows: Bytes) -> Ints:
+        """Packed mirror rows, `[row, byte]`, as tile numbers, `[tile row, tile column]`."""
+        bands = rows.reshape(-1, SIDE, ROW_BYTES)
+        numbers = np.zeros((len(bands), GRID), np.int32)
+        used = np.flatnonzero(np.bitwise_or.reduce(bands.reshape(len(bands), -1).view(np.uint64), axis=1))
+        inside = bands[used, :, _LEFT_BYTE : _LEFT_BYTE + GRID * _BYTES]
+        band, column = np.nonzero(np.bitwise_or.reduce(inside, axis=1).reshape(-1, GRID, _BYTES).any(axis=2))
+        packed = inside.reshape(-1, SIDE, GRID, _BYTES)[band, :, column]
+        numbers[used[band], column] = self._number(packed.reshape(-1, SIDE * _BYTES))
+        return numbers
+
+    def under(self, tiles: Ints, masks: Ints) -> Ints:
+        """Each tile ANDed with its mask's tile."""
+        result = tiles * (masks == FULL)
+        if (partial := np.flatnonzero(masks > FULL)).size:
+            packed = self._packed()
+            result[partial] = self._number(packed[tiles[partial]] & packed[masks[partial]])
+        return result
+
+
+@dataclass(frozen=True)
+class Showing:
+    """Consecutive patterns as the mirrors showed them: each tile that had a mirror on, with its pattern and cell."""
+
+    starts_s: Floats
+    period_s: float
+    synch_s: float
+    patterns: Ints
+    cells: Ints  # row * 32 + column
+    tiles: Ints
+
+
+class Memory:
+    """One sequence as a tall image. Rows that were never loaded, or lie past its end, have every mirror on."""
+
+    def __init__(self, frames: int) -> None:
+        self._grid = np.full(((frames + 1) * GRID, GRID), FULL, np.int32)
+        self._index: tuple[Ints, Ints] | None = None
+
+    def load(self, first_frame: int, numbers: Ints) -> None:
+        self._grid[first_frame * GRID :][: len(numbers)] = numbers
+        self._index = None
+
+    def windows(self, top_rows: Ints) -> tuple[Ints, Ints, Ints]:
+        """The patterns, cells and tiles of the windows that start at these mirror rows."""
+        if (top_rows % SIDE).any():
+            raise NotImplementedError(f"the simulator scrolls only by multiples of {SIDE} rows")
+        if self._index is None:
+            self._index = np.flatnonzero(self._grid), np.r_[0, np.count_nonzero(self._grid, axis=1).cumsum()]
+        places, row_starts = self._index
+        tops = np.minimum(top_rows // SIDE, len(self._grid) - GRID)
+        counts = row_starts[tops + GRID] - row_starts[tops]
+        patterns = np.arange(len(tops)).repeat(counts)
+        found = places[np.arange(len(patterns)) + (row_starts[tops + GRID] - counts.cumsum()).repeat(counts)]
+        return patterns, found - tops.repeat(counts) * GRID, self._grid.ravel()[found]

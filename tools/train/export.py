@@ -1,0 +1,99 @@
+"""Writes trained networks as a bundle, and checks that ONNX Runtime agrees with PyTorch."""
+
+import hashlib
+import logging
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import TensorProto, helper, numpy_helper
+from torch import nn
+
+from spid.arrays import Floats
+from spid.errors import SpidError
+from spid.files import write_whole
+from spid.imaging.bundle import MANIFEST, SIGNATURES, Entry, Geometry, Manifest, Thresholds
+from spid.imaging.geometry import GRID, SIZE, cell_map, gridded, join_cells
+from spid.imaging.runtime import open_session
+from spid.imaging.spending import choose
+from spid.tools.train.twin import Twin
+
+_TOLERANCES = {"apg": 0.1, "planner": 0.1, "reconstructor": 0.002, "colourist": 0.002}  # logits, or shares of white
+
+
+def _examples() -> dict[str, Floats]:
+    """Every network's inputs, from a random landscape part of the way up the ladder."""
+    rng = np.random.default_rng(0)
+    walk = rng.standard_normal((3, SIZE, SIZE)).cumsum(1).cumsum(2)
+    picture = ((walk - walk.min()) / np.ptp(walk)).astype(np.float32)
+    twin = Twin(picture, 0.3, rng)
+    climb, risk = twin.climb, np.zeros((*twin.climb.levels.shape, 5), np.float32)
+    for _ in range(4):
+        twin.measure(choose(climb, climb.permits(risk), risk, rng.random(climb.precision.shape, np.float32), 4000, 0))
+    return {
+        "estimate": join_cells(climb.estimate()),
+        "levels": cell_map(climb.levels)[None].astype(np.float32),
+        "coefficients": gridded(climb.coefficients).reshape(-1, GRID, GRID),
+        "noise": gridded(climb.noise),
+        "luma": picture[:1],
+    }
+
+
+def _store_weights_as_halves(model: onnx.ModelProto) -> None:
+    """Halve the file. The weights are cast back on loading. The planes' own matrices must stay exact."""
+    graph = model.graph
+    for tensor in graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT and len(tensor.dims) == 4 and tensor.name.endswith("weight"):
+            name = tensor.name
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float16), f"{name}.half"))
+            graph.node.insert(0, helper.make_node("Cast", [tensor.name], [name], to=TensorProto.FLOAT))
+    del graph.value_info[:]
+    for node in graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+
+
+def export_network(role: str, network: nn.Module) -> bytes:
+    """One network as an ONNX file."""
+    examples = _examples()
+    feed = {
+        name: np.ascontiguousarray(examples[name][None, : shape[0]]) for name, shape in SIGNATURES[role].inputs.items()
+    }
+    inputs = tuple(torch.from_numpy(value) for value in feed.values())
+    network = network.cpu().eval()
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # PyTorch's own deprecations
+        expected = network(*inputs).numpy()
+        program = torch.onnx.export(network, inputs, input_names=list(feed), output_names=[role], verbose=False)
+    assert program
+    model = program.model_proto
+    _store_weights_as_halves(model)
+    data: bytes = model.SerializeToString()
+    error = np.abs(open_session(data, "cpu", 1).run(None, feed)[0] - expected).max()
+    if not error <= _TOLERANCES[role]:
+        raise SpidError(f"the exported {role} differs from PyTorch's by {error:.3g}; the bundle was not written")
+    return data
+
+
+def write_bundle(folder: Path, name: str, models: Mapping[str, bytes], rounds: int, thresholds: Thresholds) -> None:
+    """Write ONNX files, one for each role, under a manifest."""
+    folder.mkdir(parents=True, exist_ok=True)
+    entries = {}
+    for role, data in models.items():
+        entries[role] = Entry(
+            file=f"{role}.onnx", sha256=hashlib.sha256(data).hexdigest(), **SIGNATURES[role].model_dump()
+        )
+        write_whole(folder / entries[role].file, data)
+    manifest = Manifest(
+        version=1,
+        name=name,
+        policy="ladder",
+        geometry=Geometry(),
+        rounds=rounds,
+        thresholds=thresholds,
+        networks=entries,
+    )
+    write_whole(folder / MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")
