@@ -147,7 +147,7 @@ class Calibrator:
                 pattern_us=max(shortest_us, math.ceil(delay_us + window_us + _MARGIN_US)),
                 delay_us=delay_us,
                 samples=samples,
-                interval_us=max(window_us / samples, scan_us),
+                interval_us=max(math.floor(window_us / samples * 20) / 20, scan_us),  # in ticks of a 20 MHz timebase
                 range_v=self._range_v,
             )
             self._head.set_timing(timing)

@@ -112,7 +112,6 @@ class Daq:
         """Start taking `timing.samples` scans for each pulse. Samples of an earlier start are discarded."""
         self.close()
         name, rate = self.abilities.name, 1e6 / timing.interval_us
-        self._samples = timing.samples
         buffer = timing.samples * _BUFFER_UNIT * math.ceil(_BUFFER_S * 1e6 / timing.pattern_us / _BUFFER_UNIT)
         with _explained():
             task = self._input_task(name, timing.range_v)
@@ -139,11 +138,7 @@ class Daq:
             if len(self.inputs) > 1:
                 task.timing.ai_conv_rate = 1e6 / self.abilities.conversion_us
             task.in_stream.input_buf_size = buffer
-            task.in_stream.auto_start = False
-            self._reader = AnalogMultiChannelReader(task.in_stream)
-            self._reader.verify_array_shape = False
-            for started in self._tasks:
-                started.start()
+            self._begin(task, timing.samples)
 
     def read(self, patterns: int, timeout_s: float) -> Floats:
         """The next samples in volts, `[input, pattern, sample]`."""
@@ -157,6 +152,20 @@ class Daq:
         with _explained():
             if self._tasks[0].in_stream.avail_samp_per_chan:
                 raise CaptureError(Cause.SYNCH, "the DAQ saw more pulses than patterns; shield the synch cable")
+
+    def stream(self, seconds: float) -> None:
+        """Stream at full rate on the device's own clock, and discard the samples. This needs no synch pulse."""
+        self.close()
+        rate = 1e6 / self.scan_us
+        with _explained():
+            task = self._input_task(self.abilities.name, self.abilities.ranges_v[-1])
+            task.timing.cfg_samp_clk_timing(
+                rate, sample_mode=AcquisitionType.CONTINUOUS, samps_per_chan=int(_BUFFER_S * rate)
+            )
+            self._begin(task, 1)
+        for _ in range(10):
+            self.read(int(rate * seconds / 10), 1 + seconds)
+        self.close()
 
     def close(self) -> None:
         """Give the device up. Safe to repeat."""
@@ -179,6 +188,14 @@ class Daq:
         finally:
             self.close()
         return True
+
+    def _begin(self, task: nidaqmx.Task, samples: int) -> None:
+        self._samples = samples
+        task.in_stream.auto_start = False
+        self._reader = AnalogMultiChannelReader(task.in_stream)
+        self._reader.verify_array_shape = False
+        for each in self._tasks:  # the input before the counter that clocks it
+            each.start()
 
     def _new_task(self) -> nidaqmx.Task:
         self._tasks.append(task := nidaqmx.Task(grpc_options=self._options))

@@ -1,7 +1,7 @@
 """The DMD and the DAQ as one instrument that shows patterns and returns volts."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from spid.arrays import Bools, Floats, Ints
 from spid.calibration import Timing
 from spid.clock import Clock
-from spid.config import Config
+from spid.config import Config, Zone
 from spid.drivers.alp import load_library
 from spid.drivers.daq import Daq
 from spid.drivers.dmd import SEGMENTS_IN_FLIGHT, Dmd
@@ -39,24 +39,37 @@ class Vendors:
         return cls(load_library(config.dmd.library), remote and remote_options(remote), Clock(), False)
 
 
+def make_daq(config: Config, options: object) -> Daq:
+    """The DAQ that reads the detectors and, after them, the reference diode if there is one."""
+    return Daq(config.daq, [*config.detectors, *filter(None, [config.daq.reference])], options)
+
+
+def _outside(zones: Sequence[Zone]) -> Bools:
+    return ~cell_list(cells_under(zone.box for zone in zones))
+
+
 class Head:
     """Both devices, with a library of `shapes` and the configuration's never-capture zones.
 
+    `on_progress` is called every few tenths of a second while the head works, and may raise to interrupt it.
+
     Attributes:
-        on_progress: Called at least every few tenths of a second while the head works. It may raise to interrupt.
         shown: Patterns started so far.
         lit_s: Seconds of display so far.
     """
 
     timing: Timing
 
-    def __init__(self, vendors: Vendors, config: Config, shapes: Bools) -> None:
+    def __init__(
+        self, vendors: Vendors, config: Config, shapes: Bools, on_progress: Callable[[], None] = lambda: None
+    ) -> None:
         self.clock = vendors.clock
         self.simulated = vendors.simulated
-        self.lit = ~cell_list(cells_under(zone.box for zone in config.privacy.zones))
+        self.lit = _outside(config.privacy.zones)
+        self._shapes = shapes
         self.dmd = Dmd(vendors.alp, config.dmd.serial, Layout(shapes, self.lit), self.clock)
-        self.daq = Daq(config.daq, [*config.detectors, *filter(None, [config.daq.reference])], vendors.daq_options)
-        self.on_progress: Callable[[], None] = lambda: None
+        self.daq = make_daq(config, vendors.daq_options)
+        self._on_progress = on_progress
         self.shown = 0
         self.lit_s = 0.0
         self._clip_v = config.daq.clip_v
@@ -66,12 +79,18 @@ class Head:
         """Open the DAQ afresh, and the DMD if it is new or has failed. `set_timing` must follow."""
         self.daq.connect()
         if not self._dmd_ready:
-            self.dmd.connect(lambda: self.on_progress())
+            self.dmd.connect(self._on_progress)
             self._dmd_ready = True
 
     def forget_dmd(self) -> None:
         """Make the next `connect` open the DMD afresh."""
         self._dmd_ready = False
+
+    def set_zones(self, zones: Sequence[Zone]) -> None:
+        """Change the never-capture zones. `connect` must follow, and uploads the patterns without them."""
+        self.lit = _outside(zones)
+        self.dmd.layout = Layout(self._shapes, self.lit)
+        self.forget_dmd()
 
     def set_timing(self, timing: Timing) -> None:
         """Set both devices' timing, and arm the DAQ."""
@@ -118,5 +137,5 @@ class Head:
                     Cause.CLIPPING, "the detector's signal clips; dim the light, or run `spid calibrate`"
                 )
             pieces.append(volts @ np.full(volts.shape[2], 1 / volts.shape[2]))
-            self.on_progress()
+            self._on_progress()
         return pieces

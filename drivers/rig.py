@@ -31,7 +31,8 @@ def steadied(volts: Floats, offsets_v: Floats, reference: Reference | None) -> F
 
 def unlagged(light: Floats, taps: list[float]) -> Floats:
     """Undo a detector's lag over a play that starts dark."""
-    return np.convolve(light - light[0], taps)[: len(light)] + light[0]
+    result: Floats = np.convolve(light - light[0], taps)[: len(light)] + light[0]
+    return result
 
 
 class CalibratedRig:

@@ -63,3 +63,15 @@ def parse_endpoint(endpoint: str) -> Path | tuple[str, int]:
     except ValueError:
         pass
     raise InputError(f"{endpoint!r} is not an endpoint; write tcp://HOST:PORT or ipc://PATH")
+
+
+def control_address(endpoint: str, serving: bool = False) -> Path | tuple[str, int]:
+    """The control socket of the daemon that publishes on `endpoint`."""
+    place = parse_endpoint(endpoint)
+    if isinstance(place, Path):
+        return place.with_name(f"{place.name}.control")
+    if sys.platform == "win32":
+        return "127.0.0.1", place[1] + 1
+    own = runtime_folder() / f"{place[1]}.control"
+    services = [] if serving or own.exists() else _SERVICE_FOLDER.parent.glob(f"{_SERVICE_FOLDER.name}*/{own.name}")
+    return next(iter(services), own)

@@ -80,15 +80,15 @@ class Calibration(Strict):
     reference: Reference | None
 
 
-def calibration_path(config: Config) -> Path:
+def calibration_path(config: Config, simulated: bool) -> Path:
     """The file that the configuration names, or the default for its mode."""
-    name = f"calibration-{'colour' if config.colour else 'grey'}.json"
+    name = f"{config.rig if simulated else 'calibration'}-{'colour' if config.colour else 'grey'}.json"
     return config.calibration.file or user_state_path("spid", appauthor=False) / name
 
 
 def load_calibration(config: Config, simulated: bool) -> Calibration:
     """Read the calibration, and check that it is for this rig."""
-    path = calibration_path(config)
+    path = calibration_path(config, simulated)
     if not path.exists():
         raise InputError(f"{path} does not exist; run `spid calibrate` with the same configuration first")
     calibration = read_document(Calibration, path, json.loads)
@@ -99,3 +99,9 @@ def load_calibration(config: Config, simulated: bool) -> Calibration:
     if (tuple(d.input for d in calibration.detectors), reference) != (config.detectors, config.daq.reference):
         raise InputError(f"{path} was measured with other inputs or another colour mode; run `spid calibrate` again")
     return calibration
+
+
+def refuse_to_replace_real(path: Path) -> None:
+    """A simulated calibration may replace only another one."""
+    if path.exists() and not read_document(Calibration, path, json.loads).simulated:
+        raise InputError(f"{path} is a real rig's calibration; name another file with --out")

@@ -1,7 +1,6 @@
 """A camera from start to shutdown: devices, calibration, the loop, and recovery from faults."""
 
 from collections.abc import Callable
-from types import TracebackType
 from typing import Self
 
 import structlog
@@ -11,12 +10,15 @@ from spid.config import Config
 from spid.drivers.calibrator import Calibrator
 from spid.drivers.head import Head, Vendors
 from spid.drivers.rig import CalibratedRig
-from spid.errors import CaptureError, Cause, InputError
-from spid.imaging.bundle import Bundle, load_bundle
+from spid.errors import CaptureError, Cause
+from spid.imaging.bundle import load_bundle
 from spid.imaging.coding import ladder_shapes
 from spid.imaging.ladder import Ladder
 from spid.imaging.loop import Loop
 from spid.wire import Frame
+
+_RESTS_S = (0, 0.05, 0.2, 0.5, 1, 2)
+_MOST_MODEL_FAULTS = 5
 
 log = structlog.get_logger()
 
@@ -32,26 +34,32 @@ class Camera:
         self.config = config
         self.bundle = load_bundle(config.model, config.runtime)
         self.seq = 0
+        self._vendors = vendors
+        self._failures: list[Cause] = []
         stored = None
         if config.calibration.file or not vendors.simulated:
             stored = load_calibration(config, vendors.simulated)
-        self.head = Head(vendors, config, ladder_shapes())
-        self.head.on_progress = on_progress
-        self._working = False
+        self.head = Head(vendors, config, ladder_shapes(), on_progress)
         try:
-            if not self.head.lit.any():
-                raise InputError("the never-capture zones cover the whole frame; make them smaller")
             self.head.connect()
-            self.rig = CalibratedRig(self.head, stored or Calibrator(self.head, config).run())
+            self.calibration = stored or Calibrator(self.head, config).run()
         except BaseException:
             self.head.close()
             raise
+        self._working = False
         self.start_afresh()
 
-    def start_afresh(self, config: Config | None = None, bundle: Bundle | None = None) -> None:
-        """Forget the scene, and take up settings that do not concern the devices."""
-        self.config, self.bundle = config or self.config, bundle or self.bundle
-        self._loop = Loop(self.rig, Ladder(self.bundle), self.config)
+    def start_afresh(self) -> None:
+        """Forget the scene."""
+        self._loop = Loop(CalibratedRig(self.head, self.calibration), Ladder(self.bundle))
+
+    def change(self, config: Config) -> None:
+        """Take up another name, rate or `[privacy]` table from the next frame on."""
+        if config.privacy.zones != self.config.privacy.zones:
+            self.head.set_zones(config.privacy.zones)
+            self._loop = Loop(CalibratedRig(self.head, self.calibration), self._loop.policy)
+            self._working = False
+        self.config = config
 
     def take(self) -> Frame:
         """Take the next frame. A dropped one uses up its number, so that subscribers see the gap.
@@ -63,18 +71,29 @@ class Camera:
         try:
             if not self._working:
                 self.head.connect()
-                self.head.set_timing(self.rig.calibration.timing)
+                self.head.set_timing(self.calibration.timing)
                 self._loop.distrust()
             self._working = False
             self.head.dmd.check_temperatures()
-            frame = self._loop.take(self.seq - 1)
+            frame = self._loop.take(self.seq - 1, self.config)
         except CaptureError as error:
             if error.cause == Cause.DMD:
                 self.head.forget_dmd()
+            self._failures = [*self._failures[-_MOST_MODEL_FAULTS:], error.cause]
             log.warning("frame dropped", seq=self.seq - 1, cause=error.cause.value, reason=str(error))
             raise
-        self._working = True
+        self._working, self._failures = True, []
         return frame
+
+    @property
+    def retry_after_s(self) -> float:
+        """How long to rest before the next `take`. It grows while frames keep failing."""
+        return _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
+
+    @property
+    def model_is_broken(self) -> bool:
+        """Whether a model has failed so often in a row that only a restart can help."""
+        return self._failures.count(Cause.MODEL) >= _MOST_MODEL_FAULTS
 
     def close(self) -> None:
         """Darken the DMD and free the devices. Safe to repeat."""
@@ -83,5 +102,5 @@ class Camera:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, StrictBool, StrictInt, ValidationInf
 
 from spid.addresses import is_loopback
 from spid.files import Strict, read_document, validate
-from spid.imaging.geometry import SIZE
+from spid.imaging.geometry import SIZE, cells_under
 
 BUILT_IN_MODELS = ("face", "none")
 
@@ -67,6 +67,12 @@ class Privacy(Strict):
     zones: Annotated[list[Zone], Field(max_length=1024)] = []
     proof_interval_s: Annotated[Number, Field(gt=0, le=3600)] = 60
 
+    @model_validator(mode="after")
+    def _something_left(self) -> Self:
+        if cells_under(zone.box for zone in self.zones).all():
+            raise ValueError("the zones leave nothing to capture; make them smaller")
+        return self
+
 
 class Runtime(Strict):
     provider: Literal["auto", "cpu", "cuda"] = "auto"
@@ -116,6 +122,26 @@ class CalibrationSettings(Strict):
     longest_pattern_us: Annotated[StrictInt, Field(ge=44, le=20_000)] = 600
 
 
+class Curve(Strict):
+    """Encrypts the frames, and admits only the clients whose public keys are in a folder."""
+
+    secret_key: Place
+    clients: Place
+
+
+class Web(Strict):
+    port: Annotated[StrictInt, Field(ge=0, lt=1 << 16)] | None = None
+    host: str = "127.0.0.1"
+    names: list[str] = []
+
+    @field_validator("host")
+    @classmethod
+    def _on_loopback(cls, host: str) -> str:
+        if not is_loopback(host):
+            raise ValueError("the web server has no keys, so it stays on loopback; put a reverse proxy in front")
+        return host
+
+
 class PlannedFault(Strict):
     kind: Fault
     after_s: Annotated[Number, Field(ge=0)] = 0
@@ -159,6 +185,8 @@ class Config(Strict):
     rig: RigName = RigName.LAB
     endpoint: str | None = None
     privacy: Privacy = Privacy()
+    curve: Curve | None = None
+    web: Web = Web()
     runtime: Runtime = Runtime()
     dmd: DmdSettings = DmdSettings()
     daq: DaqSettings = DaqSettings()

@@ -11,6 +11,7 @@ from spid.arrays import Bools, Bytes
 
 SCHEMA = 1
 LARGEST_PART_BYTES = 1 << 20
+_NUMBERS = ("seq", "time_ns", "patterns", "duration_s")
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,13 @@ def decode(parts: list[bytes]) -> Frame:
     try:
         head, pixels = parts
         header = json.loads(head)
-        if header["schema"] == SCHEMA:
+        if header["schema"] == SCHEMA and all(isinstance(header[key], int | float) for key in _NUMBERS):
             return Frame(np.frombuffer(pixels, np.uint8).reshape(header["shape"]).copy(), header)
     except (ValueError, TypeError, KeyError, RecursionError):
         pass
     raise ValueError(f"the message is not a spid frame of schema {SCHEMA}; check the endpoint")
+
+
+def stale_after_s(duration_s: float) -> float:
+    """How long after a frame of this duration a camera that has sent no other counts as stopped."""
+    return 2 + 2 * duration_s

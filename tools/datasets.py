@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -62,14 +63,18 @@ class DataFolder:
             return found
         raise InputError(f"{self.root} holds no {pattern}; lay the data sets out as docs/training.md describes")
 
+    def _wider_val(self, for_test: bool) -> list[Photo]:
+        photos = read_coco(self.files("wider/val.json")[0])
+        return [p for p in photos if (int(p.path.parent.name.split("-")[0]) >= _FIRST_WIDER_TEST_EVENT) == for_test]
+
     def wider(self) -> tuple[list[Photo], list[Photo]]:
-        """WIDER FACE for training and for tuning. The `val` events from 50 up are left for evaluation."""
-        photos = read_coco(self.files("wider/train.json")[0]) + [
-            photo
-            for photo in read_coco(self.files("wider/val.json")[0])
-            if int(photo.path.parent.name.split("-")[0]) < _FIRST_WIDER_TEST_EVENT
-        ]
+        """WIDER FACE for training and for tuning."""
+        photos = read_coco(self.files("wider/train.json")[0]) + self._wider_val(for_test=False)
         return [photo for n, photo in enumerate(photos) if n % 20], photos[::20]
+
+    def wider_test(self) -> list[Photo]:
+        """WIDER FACE for evaluation: the `val` events from 50 up."""
+        return self._wider_val(for_test=True)
 
     def celeba(self) -> tuple[list[Path], list[Path]]:
         """CelebA for training and for tuning. The two share no person."""
@@ -84,6 +89,12 @@ class DataFolder:
         bsds = self.files("bsds500/val/*.jpg")
         training = self.files("bsds500/train/*.jpg") + bsds[1::2] + self.files("urban100/*.png")
         return training + self.files("voc/images/*.jpg")[::2], bsds[::2]
+
+    def celeba_pairs(self) -> list[tuple[Path, Path, bool]]:
+        """Pairs like LFW's, for tuning. Each photo serves in one pair of each kind."""
+        people = [list(paths) for _, paths in groupby(self.celeba()[1], lambda path: path.stem.split("_")[0])]
+        twos = [paths[:2] for paths in people if len(paths) > 1]
+        return [(a, b, True) for a, b in twos] + [(a, twos[n - 1][1], False) for n, (a, _) in enumerate(twos)]
 
     def lfw_pairs(self) -> list[tuple[Path, Path, bool]]:
         """The 1,200 official pairs of folds 9 and 10, and whether each shows one person."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -11,7 +12,7 @@ from pydantic import Field
 
 from spid.config import BUILT_IN_MODELS, Runtime
 from spid.errors import InputError, SpidError
-from spid.files import Strict, read_document
+from spid.files import Strict, read_document, write_whole
 from spid.imaging.geometry import GRID, PITCHES, SIZE
 from spid.imaging.planes import PLANES
 from spid.imaging.runtime import Network, open_session, refuse_mixed_install
@@ -129,3 +130,24 @@ def _load_network(role: str, path: Path, entry: Entry, runtime: Runtime) -> Netw
     if (names := {value.name for value in session.get_inputs()}) != set(entry.inputs):
         raise damaged(f"takes {sorted(names)} where {sorted(entry.inputs)} are expected")
     return Network(role, session, entry.output, runtime.model_timeout_s)
+
+
+def write_bundle(folder: Path, name: str, models: Mapping[str, bytes], rounds: int, thresholds: Thresholds) -> None:
+    """Write ONNX files, one for each role, under a manifest."""
+    folder.mkdir(parents=True, exist_ok=True)
+    entries = {}
+    for role, data in models.items():
+        entries[role] = Entry(
+            file=f"{role}.onnx", sha256=hashlib.sha256(data).hexdigest(), **SIGNATURES[role].model_dump()
+        )
+        write_whole(folder / entries[role].file, data)
+    manifest = Manifest(
+        version=1,
+        name=name,
+        policy="ladder",
+        geometry=Geometry(),
+        rounds=rounds,
+        thresholds=thresholds,
+        networks=entries,
+    )
+    write_whole(folder / MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")

@@ -57,7 +57,9 @@ class Climb:
     def first_order(self) -> Order:
         """The block means, which are taken before anything is known."""
         blocks = len(self.lit)
-        return Order(self.lit, self.lit.any(axis=1)[:, None] & (np.arange(PLANES) == 0), np.zeros(blocks, np.int8))
+        return Order(
+            self.lit, self.lit.any(axis=1, keepdims=True) & (np.arange(PLANES) == 0), np.zeros(blocks, np.int8)
+        )
 
     def permits(self, risk: Floats) -> Ints:
         """The finest level that may be shown on each cell now: one rung up at most, and only where it is safe.
@@ -136,4 +138,5 @@ class Climb:
     def estimate(self) -> Floats:
         """The provisional picture at half size, `[channel, block, cell, sample]`."""
         channels, blocks = self._block_sums.shape
-        return (self.coefficients.reshape(-1, PLANES) @ _HALF_SIZE).reshape(channels, blocks, CELLS, -1)
+        result: Floats = (self.coefficients.reshape(-1, PLANES) @ _HALF_SIZE).reshape(channels, blocks, CELLS, -1)
+        return result

@@ -23,6 +23,11 @@ def ladder_shapes() -> Bools:
     return join_cells(cells, columns=1).reshape(-1, BLOCK * MIRRORS, BLOCK * MIRRORS)
 
 
+def block_shapes() -> Bools:
+    """A library of the all-on shape alone. A DMD that holds only this cannot image anything finer than a block."""
+    return np.ones((1, BLOCK * MIRRORS, BLOCK * MIRRORS), bool)
+
+
 class Coded:
     """An order as patterns, block by block.
 

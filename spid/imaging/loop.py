@@ -25,18 +25,17 @@ class Policy(Protocol):
 class Loop:
     """Takes frames, and fails closed: any error darkens the DMD, and the mask is proved again before the next frame."""
 
-    def __init__(self, rig: Rig, policy: Policy, config: Config) -> None:
+    def __init__(self, rig: Rig, policy: Policy) -> None:
         self.policy = policy
         self._rig = rig
-        self._config = config
         self._guard = Guard(rig)
-        self._proof_due = 0.0
+        self._proved_at = 0.0
 
     def distrust(self) -> None:
         """Have the mask proved before the next frame."""
         self._guard.proved = False
 
-    def take(self, seq: int) -> Frame:
+    def take(self, seq: int, config: Config) -> Frame:
         """Take frame number `seq`.
 
         Raises:
@@ -44,11 +43,11 @@ class Loop:
         """
         rig, guard = self._rig, self._guard
         try:
-            if not guard.proved or rig.clock.now() >= self._proof_due:
+            if not guard.proved or rig.clock.now() - self._proved_at >= config.privacy.proof_interval_s:
                 guard.prove()
-                self._proof_due = rig.clock.now() + self._config.privacy.proof_interval_s
+                self._proved_at = rig.clock.now()
             time_ns, start, shown = time.time_ns(), rig.clock.now(), rig.shown
-            picture = self.policy.take(guard, int(self._config.rate * SIZE**2))
+            picture = self.policy.take(guard, int(config.rate * SIZE**2))
             rig.confirm()
         except BaseException:
             rig.halt()
@@ -57,7 +56,7 @@ class Loop:
         return make_frame(
             picture.image,
             picture.masked,
-            msg=self._config.name,
+            msg=config.name,
             seq=seq,
             time_ns=time_ns,
             patterns=rig.shown - shown,

@@ -106,6 +106,7 @@ class SimulatedAlp:
         return self.sequences[sequence]
 
     def _require_unused(self, sequence: _Sequence) -> None:
+        self._board.catch_up()
         _require(all(play.memory is not sequence.memory for play in self._board.queue), Status.SEQ_IN_USE)
 
     def _gaps(self) -> list[tuple[int, int]]:
@@ -134,7 +135,7 @@ class SimulatedAlp:
     @_exported
     def AlpDevFree(self, device: int) -> None:
         self._enter(device)
-        _require(not self._board.queue, Status.NOT_IDLE)
+        _require(not self._board.unfinished, Status.NOT_IDLE)
         self.device, self.sequences = None, {}
 
     @_exported
@@ -253,8 +254,8 @@ class SimulatedAlp:
         settings = target.settings
         _require(not board.floated, Status.ERROR_POWER_DOWN)
         if self._queueing:
-            _require(len(board.queue) <= _QUEUE_DEPTH, Status.MEMORY_FULL)
-        elif len(board.queue) > 1:
+            _require(len(board.unfinished) <= _QUEUE_DEPTH, Status.MEMORY_FULL)
+        elif len(board.unfinished) > 1:
             board.queue.pop()
         step, top = settings[Seq.LINE_INC] or HEIGHT, settings[Seq.SCROLL_FROM_ROW]
         offset, length = None, (settings[Seq.SCROLL_TO_ROW] - top) // step + 1
@@ -273,7 +274,7 @@ class SimulatedAlp:
         self._enter(device)
         if kind == Proj.PROJ_QUEUE_MODE:
             _require(value in (0, alp.SEQUENCE_QUEUE))
-            _require(not self._board.queue, Status.NOT_IDLE)
+            _require(not self._board.unfinished, Status.NOT_IDLE)
             self._queueing = value == alp.SEQUENCE_QUEUE
         else:
             _require(kind == Proj.PROJ_INVERSION)
@@ -287,7 +288,7 @@ class SimulatedAlp:
             data = _memory(pointer, 16_392)
             offset, size = struct.unpack_from("<ii", data)
             _require(offset >= 0 and 0 < size <= _TABLE_ENTRIES9 // 2 - offset)
-            self._board.table[offset : offset + size] = np.frombuffer(data, "<u4", size, 8) % (1 << 18)
+            self._board.write_table(offset, np.frombuffer(data, "<u4", size, 8) % (1 << 18))
             return
         self._enter(device, _MASK_WRITE_S)
         _require(kind == Proj.DMD_MASK_WRITE_16K and self._has_mask)
@@ -303,7 +304,7 @@ class SimulatedAlp:
     def AlpProjInquire(self, device: int, kind: int, out: Any) -> None:
         self._enter(device)
         answers: dict[int, int] = {
-            Proj.PROJ_STATE: alp.PROJ_ACTIVE if self._board.queue else alp.PROJ_IDLE,
+            Proj.PROJ_STATE: alp.PROJ_ACTIVE if self._board.unfinished else alp.PROJ_IDLE,
             Proj.PROJ_QUEUE_MAX_AVAIL: _QUEUE_DEPTH if self._queueing else 1,
             Proj.FLUT_MAX_ENTRIES9: _TABLE_ENTRIES9,
         }

@@ -47,6 +47,11 @@ class Board:
         on_show, on_clear, on_fault: Told of patterns, of the mirrors being cleared, and of each fault's start.
     """
 
+    _bitmap: Bytes
+    _mask_width: int | None
+    _landing: tuple[int, int, Bytes] | None  # a write that is not in force yet, and the pattern on which it will be
+    _mask_tiles: dict[tuple[int, int], Ints]
+
     def __init__(self, clock: Clock, faults: Faults, rng: np.random.Generator) -> None:
         self.faults = faults
         self.tiles = Tiles()
@@ -73,11 +78,24 @@ class Board:
         self.on_clear()
 
     def enqueue(self, play: Play) -> None:
-        play.start_s = self.queue[-1].end_s if self.queue else self._clock.now()
+        play.start_s = max([self._clock.now(), *(earlier.end_s for earlier in self.queue)])
         self.queue.append(play)
+
+    @property
+    def unfinished(self) -> list[Play]:
+        """The play in progress, and those that wait."""
+        return [play for play in self.queue if play.end_s > self._clock.now()]
+
+    def write_table(self, offset: int, entries: Ints) -> None:
+        """Entries may change under a play in progress."""
+        spans = [(play.table_offset, play.length) for play in self.queue if play.table_offset is not None]
+        if any(first < offset + len(entries) and offset < first + length for first, length in spans):
+            self.catch_up()
+        self.table[offset : offset + len(entries)] = entries
 
     def write_mask(self, width: int, first_byte: int, data: Bytes) -> None:
         """A write during display lands some patterns later."""
+        self.catch_up()
         if Fault.MASK_OPEN in self.faults:
             return
         bitmap = (self._landing[2] if self._landing else self._bitmap).copy()
@@ -95,13 +113,16 @@ class Board:
 
     def catch_up(self) -> None:
         """Play and fail as due, up to the present."""
-        now = self._clock.now()
-        while (due := self.faults.next_time()) <= now:
+        self.meet_faults()
+        self._play_until(self._clock.now())
+
+    def meet_faults(self) -> None:
+        """Pass the faults that are due. Patterns after them wait, since many at once are cheaper to work out."""
+        while (due := self.faults.next_time()) <= self._clock.now():
             self._play_until(due)
             self._mask_tiles = {}
             if fault := self.faults.step():
                 self._suffer(fault)
-        self._play_until(now)
 
     def _suffer(self, fault: Fault) -> None:
         if fault in (Fault.UNPLUG_DMD, Fault.POWER_DIP):
@@ -112,10 +133,10 @@ class Board:
         self.on_fault(fault)
 
     def _fail_open(self) -> None:
-        self._bitmap: Bytes = np.full(16_384, 255, np.uint8)
-        self._mask_width: int | None = None
-        self._landing: tuple[int, int, Bytes] | None = None
-        self._mask_tiles: dict[tuple[int, int], Ints] = {}
+        self._bitmap = np.full(16_384, 255, np.uint8)
+        self._mask_width = None
+        self._landing = None
+        self._mask_tiles = {}
 
     def _play_until(self, now: float) -> None:
         while self.queue:
@@ -151,6 +172,5 @@ class Board:
             grid |= self._mask_width != width
             if Fault.MASK_SHIFTED in self.faults:
                 grid = np.roll(grid, 1, axis=0)
-            rows = np.packbits(grid.repeat(width, axis=1), axis=1).repeat(height, axis=0)
-            self._mask_tiles[block] = self.tiles.split(rows).ravel()
+            self._mask_tiles[block] = self.tiles.of_mask(grid, width, height).ravel()
         return self._mask_tiles[block]

@@ -132,7 +132,8 @@ class SimulatedDaqmx:
             source, spacing_s, samples, lead_s = task.trigger, low_s + high_s, task.samples, low_s
         if not source or source[0] != self._synch or not (task.clock or task.settings.get(_RETRIGGERABLE)):
             return None
-        return synch_s * (source[1] == Edge.FALLING.value) + lead_s + spacing_s * np.arange(samples)
+        result: Floats = synch_s * (source[1] == Edge.FALLING.value) + lead_s + spacing_s * np.arange(samples)
+        return result
 
     def _present(self, device: str) -> None:
         self._board.catch_up()
@@ -141,8 +142,10 @@ class SimulatedDaqmx:
         if Fault.UNPLUG_DAQ in self._faults:
             _fail(Code.DEV_CANNOT_BE_ACCESSED)
 
-    def _task(self, handle: int, idle: bool = False) -> _Task:
-        self._board.catch_up()
+    def _task(self, handle: int, idle: bool = False, current: bool = True) -> _Task:
+        self._board.meet_faults()
+        if current:
+            self._board.catch_up()
         if handle not in self.tasks:
             _fail(Code.INVALID_TASK)
         task = self.tasks[handle]
@@ -260,22 +263,27 @@ class SimulatedDaqmx:
     def read_analog_f64(
         self, handle: int, samples: int, timeout_s: float, fill: int, out: Floats
     ) -> tuple[Floats, int]:
-        task, deadline_s = self._task(handle), self._clock.now() + timeout_s
+        task, deadline_s = self._task(handle, current=False), self._clock.now() + timeout_s
         if out.dtype != np.float64 or not out.flags.c_contiguous or fill != FillMode.GROUP_BY_CHANNEL.value:
             raise TypeError("the array must be C-contiguous float64, grouped by channel")
         if out.size < samples * len(task.inputs):
             _fail(Code.READ_BUFFER_TOO_SMALL)
         if not task.running:
             raise NotImplementedError("the simulator does not model reading a stopped task")
+        if not task.clock and not task.trigger:  # free-running, which is modelled only in the dark
+            self._clock.sleep(samples / task.rate)
+            self._task(handle)
+            out.fill(0)
+            return out, samples
         offsets_s = self._offsets(task, 0)
-        while (missing := samples - len(self._task(handle).arrivals_s)) > 0 or task.arrivals_s[
-            samples - 1
-        ] > self._clock.now():
-            if self._clock.now() >= deadline_s:
-                _fail(Code.SAMPLES_NOT_YET_AVAILABLE)
+        while (missing := samples - len(task.arrivals_s)) > 0 and self._clock.now() < deadline_s:
             pulses = math.ceil(missing / (1 if offsets_s is None else len(offsets_s)))
-            wake_s = self._board.time_of(pulses) if missing > 0 else task.arrivals_s[samples - 1]
-            self._clock.sleep(min(wake_s, deadline_s) - self._clock.now() + 1e-8)
+            self._clock.sleep(min(self._board.time_of(pulses), deadline_s) - self._clock.now() + 1e-8)
+            self._task(handle)
+        ready_s = math.inf if missing > 0 else task.arrivals_s[samples - 1]
+        self._clock.sleep(min(ready_s, deadline_s) - self._clock.now())
+        if ready_s > deadline_s:
+            _fail(Code.SAMPLES_NOT_YET_AVAILABLE)
         out.reshape(len(task.inputs), -1)[:, :samples] = task.volts[:, :samples]
         task.volts, task.arrivals_s = task.volts[:, samples:], task.arrivals_s[samples:]
         return out, samples

@@ -13,11 +13,10 @@ from spid.sim.tiles import FULL, Showing
 
 _FUNCTIONS = CELL * CELL
 _BLOCKED = cell_map(np.arange(BLOCKS * CELLS).reshape(BLOCKS, CELLS)).ravel()  # from the grid's order
-_ITERATIONS = 80
 
 
 class Evidence:
-    """Gathers the normal equations of all readings from now on, in constant memory."""
+    """Gathers the normal equations of the readings that `record` is given, in constant memory."""
 
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
@@ -25,7 +24,6 @@ class Evidence:
         self._right = np.zeros((BLOCKS * _FUNCTIONS, CELLS, len(simulator.config.detectors)))
         self._all_on: dict[int, Floats] = {}
         self._known_tiles = 0
-        simulator.on_readings = self._record
 
     def _learn_tiles(self) -> None:
         """Sort the tiles into ±1 functions of a cell's pixels. Function 0 is flat."""
@@ -41,7 +39,8 @@ class Evidence:
         self._functions = np.vstack([functions, np.linalg.svd(functions)[2][len(functions) :]])
         self._known_tiles = len(bits)
 
-    def _record(self, showing: Showing, readings: Floats) -> None:
+    def record(self, showing: Showing, readings: Floats) -> None:
+        """Take in readings. This suits `Simulator.on_readings`."""
         if self._known_tiles != len(self._simulator.board.tiles):
             self._learn_tiles()
         count, cells = len(showing.starts_s), _BLOCKED[showing.cells]
@@ -67,7 +66,7 @@ class Evidence:
             self._right[system] += rows[chosen].T @ values[chosen]
 
     def _solve(self) -> tuple[Floats, Floats]:
-        """For each block and function: its least-norm value on each cell, and the projector onto what is measured."""
+        """For each block and function: its least-norm values, and the projector onto what is measured."""
         diagonal = np.einsum("sii->si", self._normal)
         inverse = np.eye(CELLS) * ((diagonal > 0) / np.maximum(diagonal, 1))[:, None]
         mixed = np.count_nonzero(self._normal, axis=(1, 2)) > np.count_nonzero(diagonal, axis=1)
@@ -75,7 +74,7 @@ class Evidence:
         return inverse @ self._right, inverse @ self._normal
 
     def pitches(self) -> Ints:
-        """`[cell row, cell column]`: the pitch in pixels of the finest function shown on each cell, or 0 if none was.
+        """`[cell row, cell column]`: the pitch in pixels of the finest function shown on each cell, or 0.
 
         A cell whose mean follows from other readings by subtraction counts as measured by itself.
         """
@@ -87,8 +86,8 @@ class Evidence:
         means = np.select([measured[:, 0] > 0.99, measured[:, 0] > 0.24, measured[:, 0] > 1e-3], [8, 16, 32], 0)
         return cell_map(np.minimum(np.where(measured[:, 1:] > 1e-3, own, 32).min(axis=1), means))
 
-    def picture(self) -> Bytes:
-        """The smoothest picture that agrees with the readings: `[y, x]` or `[y, x, channel]`."""
+    def picture(self, iterations: int = 80) -> Bytes:
+        """The smoothest picture that agrees with the readings: `[y, x]` or `[y, x, channel]`. With no iterations, blocky."""
         solution, measured = self._solve()
         norms = np.linalg.norm(self._functions, axis=1)
         synthesis = np.linalg.inv(self._functions / norms[:, None]).astype(np.float32)
@@ -108,7 +107,7 @@ class Evidence:
         values = (solution / np.tile(norms, BLOCKS)[:, None, None]).astype(np.float32)
         direction = residual = -slope(values)
         size = np.vdot(residual, residual)
-        for _ in range(_ITERATIONS):  # conjugate gradients
+        for _ in range(iterations):  # conjugate gradients
             if size < 1e-9:
                 break
             curved = slope(direction)
@@ -117,4 +116,5 @@ class Evidence:
             size, previous = np.vdot(residual, residual), size
             direction = residual + size / previous * direction
         picture = np.rint((to_picture(values) / self._simulator.optics.vignette).clip(0, 1) * 255).astype(np.uint8)
-        return picture[0] if channels == 1 else picture.transpose(1, 2, 0)
+        result: Bytes = picture[0] if channels == 1 else picture.transpose(1, 2, 0)
+        return result

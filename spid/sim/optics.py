@@ -1,6 +1,7 @@
 """The light that the mirrors send to the detectors, and the volts that the detectors make of it."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -64,7 +65,7 @@ class Optics:
         moments = self.scene.moments((showing.starts_s - self.since_s).clip(0))
         cuts = np.r_[0, np.flatnonzero(np.diff(moments)) + 1, count]
         on, whole = [], []
-        for first, end in zip(cuts[:-1], cuts[1:], strict=False):
+        for first, end in pairwise(cuts):
             table = self._responses(self.scene.picture(int(moments[first])))
             part = slice(*np.searchsorted(showing.patterns, [first, end]))
             places, patterns = showing.tiles[part] * GRID**2 + showing.cells[part], showing.patterns[part] - first

@@ -104,13 +104,13 @@ class Video:
         start = 0.0
         while True:
             try:
-                with self._path.open("rb") as file, av.open(file, container_options=_VIDEO_OPTIONS) as container:
+                with self._path.open("rb") as file, av.open(file, "r", container_options=_VIDEO_OPTIONS) as container:
                     stream = container.streams.video[0]
                     _refuse_oversize(self._path, stream.width, stream.height)
                     self._aspect = float(stream.sample_aspect_ratio or 1)
                     step, first, elapsed, count = 1 / float(stream.guessed_rate or 25), None, 0.0, 0
                     for frame in container.decode(stream):
-                        stamp = count * step if frame.pts is None else frame.time
+                        stamp = count * step if frame.time is None else frame.time
                         first = stamp if first is None else first
                         elapsed, count = max(elapsed, stamp - first), count + 1
                         yield start + elapsed, frame

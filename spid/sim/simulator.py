@@ -1,8 +1,7 @@
 """The simulated rig: both vendor libraries, joined by the optics."""
 
 import zlib
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from spid.sim.board import Board
 from spid.sim.daqmx import SimulatedDaqmx
 from spid.sim.faults import Faults
 from spid.sim.optics import Optics, physics_of
-from spid.sim.scenes import Scene, open_scene, scene_files, white_target
+from spid.sim.scenes import Scene, white_target
 from spid.sim.tiles import Showing
 
 _GLARE_V = 20
@@ -71,7 +70,7 @@ class Simulator:
 
     def _spend(self, seconds: float) -> None:
         self.clock.sleep(seconds)
-        self.board.catch_up()
+        self.board.meet_faults()
 
     def _show(self, showing: Showing) -> None:
         light, detectors = self.optics.light(showing), self.config.detectors
@@ -95,22 +94,3 @@ def wired(config: Config) -> Config:
         return config
     free = next(f"ai{n}" for n in range(3, 8) if f"ai{n}" not in config.detectors)
     return config.model_copy(update={"daq": config.daq.model_copy(update={"reference": free})})
-
-
-class Playlist:
-    """Files in turn, for ever: an image for one frame, a video to its end."""
-
-    def __init__(self, paths: Sequence[Path], simulator: Simulator) -> None:
-        self._files = scene_files(paths)
-        self._simulator = simulator
-        self._place = -1
-        open_scene(self._files[0], simulator.config.colour).close()
-
-    def before_frame(self) -> bool:
-        """Move on if it is time, and say whether the scene has changed."""
-        simulator = self._simulator
-        if self._place >= 0 and (len(self._files) == 1 or not simulator.optics.scene.is_over()):
-            return False
-        self._place = (self._place + 1) % len(self._files)
-        simulator.put_up(open_scene(self._files[self._place], simulator.config.colour))
-        return True

@@ -48,9 +48,18 @@ class Tiles:
         numbers[used[band], column] = self._number(packed.reshape(-1, SIDE * _BYTES))
         return numbers
 
+    def of_mask(self, grid: Bytes, width: int, height: int) -> Ints:
+        """A mask of 0 and 1, for blocks of mirrors `width` by `height`, as tile numbers."""
+        if SIDE % width == SIDE % height == 0:
+            inside = grid[:, _LEFT_BYTE * 8 // width :][:, : GRID * SIDE // width]
+            corners = inside[:: SIDE // height, :: SIDE // width]
+            if np.array_equal(corners.repeat(SIDE // height, 0).repeat(SIDE // width, 1), inside):
+                return corners.astype(np.int32) * FULL
+        return self.split(np.packbits(grid.repeat(width, axis=1), axis=1).repeat(height, axis=0))
+
     def under(self, tiles: Ints, masks: Ints) -> Ints:
         """Each tile ANDed with its mask's tile."""
-        result = tiles * (masks == FULL)
+        result: Ints = tiles * (masks == FULL)
         if (partial := np.flatnonzero(masks > FULL)).size:
             packed = self._packed()
             result[partial] = self._number(packed[tiles[partial]] & packed[masks[partial]])

@@ -111,7 +111,7 @@ class _Episode:
     """One scene on its way up the ladder."""
 
     def __init__(self, source: Source, samples: float, rng: np.random.Generator) -> None:
-        picture, boxes = target_crop(source.photos[rng.integers(len(source.photos))], source.widths, rng)
+        picture, boxes = target_crop(source.photos[int(rng.integers(len(source.photos)))], source.widths, rng)
         self.labels, self.weights = labels_for(boxes, samples)
         self.twin = Twin(picture, reading_noise(rng), rng)
         self.threshold = log_uniform(rng, 0.06, 0.5)

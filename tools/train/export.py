@@ -1,10 +1,7 @@
-"""Writes trained networks as a bundle, and checks that ONNX Runtime agrees with PyTorch."""
+"""Exports trained networks, and checks that ONNX Runtime agrees with PyTorch."""
 
-import hashlib
 import logging
 import warnings
-from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,8 +11,7 @@ from torch import nn
 
 from spid.arrays import Floats
 from spid.errors import SpidError
-from spid.files import write_whole
-from spid.imaging.bundle import MANIFEST, SIGNATURES, Entry, Geometry, Manifest, Thresholds
+from spid.imaging.bundle import SIGNATURES
 from spid.imaging.geometry import GRID, SIZE, cell_map, gridded, join_cells
 from spid.imaging.runtime import open_session
 from spid.imaging.spending import choose
@@ -76,24 +72,3 @@ def export_network(role: str, network: nn.Module) -> bytes:
     if not error <= _TOLERANCES[role]:
         raise SpidError(f"the exported {role} differs from PyTorch's by {error:.3g}; the bundle was not written")
     return data
-
-
-def write_bundle(folder: Path, name: str, models: Mapping[str, bytes], rounds: int, thresholds: Thresholds) -> None:
-    """Write ONNX files, one for each role, under a manifest."""
-    folder.mkdir(parents=True, exist_ok=True)
-    entries = {}
-    for role, data in models.items():
-        entries[role] = Entry(
-            file=f"{role}.onnx", sha256=hashlib.sha256(data).hexdigest(), **SIGNATURES[role].model_dump()
-        )
-        write_whole(folder / entries[role].file, data)
-    manifest = Manifest(
-        version=1,
-        name=name,
-        policy="ladder",
-        geometry=Geometry(),
-        rounds=rounds,
-        thresholds=thresholds,
-        networks=entries,
-    )
-    write_whole(folder / MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")

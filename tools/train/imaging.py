@@ -54,7 +54,9 @@ def imaging_lesson(networks: ImagingNetworks, sources: Sequence[Sequence[Path]],
     """Each batch is stacked into one tall scene with one budget, so that its crops compete as a frame's parts do."""
 
     def lesson() -> dict[str, Tensor]:
-        paths = [source[rng.integers(len(source))] for source in (sources[n % len(sources)] for n in range(_BATCH))]
+        paths = [
+            source[int(rng.integers(len(source)))] for source in (sources[n % len(sources)] for n in range(_BATCH))
+        ]
         rgb = np.stack([texture_crop(path, _SIDE, rng) for path in paths])
         luma = np.einsum("c,ncyx->nyx", LUMA, rgb)[:, None]
         channels = np.concatenate([luma, rgb[:, ::2] - luma], 1)

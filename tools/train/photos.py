@@ -51,7 +51,8 @@ def _warp(image: Image.Image, centre: Floats, zoom: float, angle: float, side: i
 
 
 def _planar(image: Image.Image) -> Floats:
-    return np.asarray(image).transpose(2, 0, 1) / np.float32(255)
+    result: Floats = np.asarray(image).transpose(2, 0, 1) / np.float32(255)
+    return result
 
 
 def texture_crop(path: Path, side: int, rng: np.random.Generator) -> Floats:
@@ -110,4 +111,5 @@ def _relight(picture: Floats, rng: np.random.Generator) -> Floats:
         picture *= rng.normal(1, 0.05, (3, 1, 1)).astype(np.float32)
     gamma = log_uniform(rng, 0.7, 2.2) if rng.random() < 0.4 else 1
     exposure = log_uniform(rng, 0.35, 1.4) if rng.random() < 0.4 else 1
-    return np.minimum(picture.clip(0, 1) ** gamma * exposure, 1)
+    result: Floats = np.minimum(picture.clip(0, 1) ** gamma * exposure, 1)
+    return result

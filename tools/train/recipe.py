@@ -4,14 +4,28 @@ from pathlib import Path
 
 import torch
 
+from spid.files import write_whole
+from spid.imaging.bundle import Thresholds, write_bundle
 from spid.tools.datasets import DataFolder
 from spid.tools.train.apg import Apg, Source, apg_lesson
+from spid.tools.train.export import export_network
 from spid.tools.train.fitting import fit
 from spid.tools.train.imaging import ImagingNetworks, imaging_lesson
 from spid.tools.train.photos import label_faces
 
 SAMPLES_ACROSS = 7  # the most samples across a face that the APG is taught to allow
 _LARGE_FACE = 45
+# Chosen with `spid eval --tuning`.
+_ROUNDS = 8
+_THRESHOLDS = Thresholds(hold=(0.2, 0.2, 0.2, 0.2, 0.2), fill=0.6, fringe=0.3)
+_CARD = """# {name}
+
+Trained by `spid train {options}` on WIDER FACE, CelebA, BSDS500, Urban100 and PASCAL VOC, from ImageNet weights.
+Most of these allow non-commercial research only, and so does this bundle. Face boxes outside WIDER FACE are
+model-labelled.
+
+It has not been measured yet: run `spid eval --model` on this folder, and record its figures and limits here.
+"""
 
 
 def train_imaging(data: DataFolder, work: Path, steps: int, seed: int) -> ImagingNetworks:
@@ -43,3 +57,12 @@ def train_apg(data: DataFolder, work: Path, steps: int, seed: int) -> Apg:
     ]
     fit(apg, lambda rng: apg_lesson(apg, sources, SAMPLES_ACROSS, rng), checkpoint, steps=steps, rate=7e-4, seed=seed)
     return apg
+
+
+def export(apg: Apg, imaging: ImagingNetworks, folder: Path, options: str) -> None:
+    """Write the bundle, with a model card unless the folder has one."""
+    models = {role: export_network(role, network) for role, network in [("apg", apg), *imaging.named_children()]}
+    name = folder.resolve().name
+    write_bundle(folder, name, models, _ROUNDS, _THRESHOLDS)
+    if not (card := folder / "README.md").exists():
+        write_whole(card, _CARD.format(name=name, options=options).encode())

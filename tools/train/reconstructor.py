@@ -28,7 +28,7 @@ class Residual(nn.Module):
 
 
 class Planes(nn.Module):
-    """Converts between coefficients, `[n, channel * plane, row, column]`, and patches, at twice the rows and columns."""
+    """Converts between coefficients, `[n, channel * plane, row, column]`, and patches on a grid twice as fine."""
 
     analysis: Tensor
     synthesis: Tensor

@@ -1,0 +1,5 @@
+"""`python -m spid`."""
+
+from spid.cli import main
+
+main()

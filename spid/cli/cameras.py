@@ -1,0 +1,148 @@
+"""The commands that take frames."""
+
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spid.cli.common import Colour, ConfigFile, Endpoint, Frames, Model, Rate, Rig, refuse_without_sim
+from spid.clock import Clock
+from spid.config import Config, load_config
+from spid.errors import InputError, SpidError
+from spid.service.system import forbid_core_dumps
+
+if TYPE_CHECKING:
+    from spid.service.daemon import Daemon
+
+app = typer.Typer()
+_DEMO_PORT = 8256
+_MOST_FRAMES = 1_000_000
+
+Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Serve the live page on this port; 0 picks one.")]
+
+
+def _with_port(read: Callable[[], Config], port: int | None) -> Config:
+    config = read()
+    return config if port is None else config.model_copy(update={"web": config.web.model_copy(update={"port": port})})
+
+
+def _serve(daemon: "Daemon", frames: int | None) -> None:
+    def reload() -> None:
+        with suppress(SpidError):  # it is logged
+            daemon.submit("reload")
+
+    forbid_core_dumps()
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda *_: daemon.stop())
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reload).start())
+    daemon.run(frames)
+
+
+def _usual_port_if_free() -> int:
+    with suppress(OSError), socket.create_server(("127.0.0.1", _DEMO_PORT)):
+        return _DEMO_PORT
+    return 0
+
+
+@app.command()
+def demo(
+    frames: Frames = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also save the frames here.")] = None,
+    port: Port = None,
+    config: ConfigFile = None,
+    endpoint: Endpoint = None,
+    model: Model = None,
+    rate: Rate = None,
+    colour: Colour = None,
+    rig: Rig = None,
+) -> None:
+    """Run the daemon on the simulated rig with bundled scenes, and show it on a live page."""
+    with suppress(KeyboardInterrupt):
+        from spid.service.daemon import Daemon
+        from spid.service.stages import Demo
+        from spid.sim.scenes import demo_folder
+        from spid.sim.simulator import Simulator, wired
+
+        read = partial(load_config, config, endpoint=endpoint, model=model, rate=rate, colour=colour, rig=rig)
+        if port is None and read().web.port is None:
+            port = _usual_port_if_free()
+        read = partial(_with_port, read, port)
+        simulator = Simulator(read(), Clock())
+        stage = Demo([demo_folder()], simulator, out)
+        daemon = Daemon(simulator.config, simulator.vendors, lambda: wired(read()), stage)
+        daemon.on_ready = lambda: print(f"Watch at {daemon.page} or with `spid watch`. Ctrl-C stops.", flush=True)
+        _serve(daemon, frames)
+
+
+@app.command()
+def run(
+    config: ConfigFile = None,
+    sim: Annotated[
+        Path | None, typer.Option(metavar="SCENE", help="Use the simulated rig, with this image, video or folder.")
+    ] = None,
+    endpoint: Endpoint = None,
+    port: Port = None,
+    frames: Frames = None,
+    model: Model = None,
+    rate: Rate = None,
+    colour: Colour = None,
+    rig: Rig = None,
+) -> None:
+    """Run the daemon: take frames and publish them."""
+    with suppress(KeyboardInterrupt):
+        from spid.drivers.head import Vendors
+        from spid.service.daemon import Daemon, Stage
+
+        read = partial(load_config, config, endpoint=endpoint, model=model, rate=rate, colour=colour, rig=rig)
+        read = partial(_with_port, read, port)
+        if sim is None:
+            refuse_without_sim(rig=rig)
+            settings = read()
+            _serve(Daemon(settings, Vendors.real(settings), read, Stage()), frames)
+            return
+
+        from spid.service.stages import Playlist
+        from spid.sim.simulator import Simulator, wired
+
+        simulator = Simulator(read(), Clock())
+        _serve(Daemon(simulator.config, simulator.vendors, lambda: wired(read()), Playlist([sim], simulator)), frames)
+
+
+@app.command()
+def capture(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the frames and their headers.")],
+    more: Annotated[list[Path] | None, typer.Argument(metavar="[SCENE]...", help="More scenes for --sim.")] = None,
+    sim: Annotated[
+        list[Path] | None, typer.Option(metavar="SCENE", help="Use the simulated rig, with images, videos or folders.")
+    ] = None,
+    frames: Annotated[
+        int | None, typer.Option(min=1, max=_MOST_FRAMES, metavar="N", help="Watch each scene for N numbered frames.")
+    ] = None,
+    evidence: Annotated[bool, typer.Option("--evidence", help="Also draw all that the readings reveal.")] = False,
+    config: ConfigFile = None,
+    model: Model = None,
+    rate: Rate = None,
+    colour: Colour = None,
+    rig: Rig = None,
+) -> None:
+    """Take frames into files, without sockets and as fast as possible."""
+    with suppress(KeyboardInterrupt):
+        settings = load_config(config, model=model, rate=rate, colour=colour, rig=rig)
+        from spid.capture import capture_real, capture_scenes
+
+        forbid_core_dumps()
+        if sim:
+            capture_scenes(settings, sim + (more or []), out, frames, evidence)
+        elif more:
+            raise InputError("scene files need the simulated rig; put --sim before them")
+        else:
+            refuse_without_sim(rig=rig, evidence=evidence)
+            capture_real(settings, out, frames)

@@ -1,0 +1,102 @@
+"""The commands that talk to a running daemon."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spid.addresses import control_address, likely_endpoint
+from spid.cli.common import ConfigFile, Endpoint, Frames, Json, printable, report
+from spid.client import Subscriber
+from spid.config import load_config
+from spid.errors import InputError
+from spid.keys import make_keys
+from spid.service.control import ask
+from spid.wire import Frame
+
+app = typer.Typer()
+KeyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="For CURVE: see `spid keys`.")]
+
+
+def _endpoint(endpoint: str | None, config: Path | None) -> str:
+    return endpoint or load_config(config).endpoint or likely_endpoint()
+
+
+def _line(frame: Frame) -> str:
+    header = frame.header
+    privacy = f"{frame.mask.mean():.0%} masked" if header["anonymized"] else "NOT anonymized"
+    return printable(f"{header['msg']} frame {header['seq']}: {header['duration_s']:.2f} s, {privacy}")
+
+
+def _viewer(as_json: bool, stack: ExitStack) -> Callable[[Frame], None]:
+    if as_json or not sys.stdout.isatty():
+        return lambda frame: print(json.dumps(frame.header) if as_json else _line(frame), flush=True)
+    from spid.cli.terminal import live_picture
+
+    draw = stack.enter_context(live_picture())
+    return lambda frame: draw(frame.image, _line(frame))
+
+
+@app.command()
+def watch(
+    endpoint: Endpoint = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each frame as PNG, with its header.")] = None,
+    mp4: Annotated[Path | None, typer.Option(metavar="FILE", help="Record a new MP4 file.")] = None,
+    frames: Frames = None,
+    timeout: Annotated[float | None, typer.Option(min=0, max=10**6, help="Fail after so many silent seconds.")] = None,
+    server_key: KeyFile = None,
+    client_key: KeyFile = None,
+    config: ConfigFile = None,
+    as_json: Json = False,
+) -> None:
+    """Subscribe to a camera: show its frames in the terminal, and save them if asked."""
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        endpoint = _endpoint(endpoint, config)
+        camera = Subscriber(endpoint, timeout_s=timeout, server_key=server_key, client_key=client_key)
+        stack.callback(camera.close)
+        from spid.recording import Movie, make_folder, save_frame
+
+        if out:
+            make_folder(out)
+        if movie := mp4 and Movie(mp4):
+            stack.callback(movie.close)
+        print(f"Listening to {printable(endpoint)}", file=sys.stderr)
+        show = _viewer(as_json, stack)
+        try:
+            for frame in islice(camera, frames):
+                if out:
+                    save_frame(frame, out)
+                if movie:
+                    movie.add(frame)
+                show(frame)
+        except (ValueError, KeyError):
+            raise InputError(f"{endpoint} sends something other than spid frames; check the endpoint") from None
+
+
+def _add_control_command(command: str, text: str) -> None:
+    @app.command(command, help=text)
+    def control(endpoint: Endpoint = None, config: ConfigFile = None, as_json: Json = False) -> None:
+        status = ask(control_address(_endpoint(endpoint, config)), command)
+        report(status if as_json or command == "status" else {"state": status["state"]}, as_json)
+
+
+_add_control_command("status", "Show the state of a running daemon.")
+_add_control_command("pause", "Darken the DMD and stop taking frames.")
+_add_control_command("resume", "Take frames again after a pause.")
+_add_control_command("reload", "Have the daemon read its configuration again. A bad one changes nothing.")
+
+
+@app.command()
+def keys(
+    name: Annotated[str, typer.Argument(help="The camera's or the client's name.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the two files.")] = Path(),
+    as_json: Json = False,
+) -> None:
+    """Make a CURVE key pair, for streaming off this machine."""
+    public, secret = make_keys(out, name)
+    report({"public": str(public), "secret": str(secret)}, as_json)

@@ -1,0 +1,46 @@
+"""Options and output that several commands share."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spid.config import RigName
+from spid.errors import InputError
+
+ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="The TOML configuration.")]
+Model = Annotated[
+    str | None, typer.Option(metavar="NAME_OR_DIR", help="face (default), none (plain imaging), or a bundle folder.")
+]
+Rate = Annotated[float | None, typer.Option(help="The most patterns a frame, as a share of the pixels. Default 0.25.")]
+Colour = Annotated[bool | None, typer.Option("--colour/--grey", help="Read three detectors, or one (default).")]
+Rig = Annotated[RigName | None, typer.Option(help="The simulated rig. Default lab.")]
+Endpoint = Annotated[str | None, typer.Option(metavar="URL", help="tcp://HOST:PORT or ipc://PATH.")]
+Frames = Annotated[int | None, typer.Option(min=1, max=10**9, metavar="N", help="Stop after N frames.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that it cannot steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def report(facts: Mapping[str, object], as_json: bool) -> None:
+    """Print facts as JSON, or one a line."""
+    if as_json:
+        print(json.dumps(facts))
+        return
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        if isinstance(value, dict):
+            value = ", ".join(f"{key} {item}" for key, item in value.items() if item) or "none"
+        print(f"{name:{width}}  {printable('-' if value is None else str(value))}")
+
+
+def refuse_without_sim(**options: object) -> None:
+    """Refuse options that mean something only on the simulated rig."""
+    for name, value in options.items():
+        if value:
+            raise InputError(f"--{name} applies only to the simulated rig; add --sim, or leave it out")

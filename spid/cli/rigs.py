@@ -1,0 +1,123 @@
+"""The commands that set a rig up."""
+
+import sys
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from spid.cli.common import Colour, ConfigFile, Json, Model, Rig, printable, refuse_without_sim, report
+from spid.clock import VirtualClock
+from spid.config import Config, RigName, load_config
+from spid.errors import InputError
+from spid.files import write_whole
+from spid.service.system import forbid_core_dumps
+
+if TYPE_CHECKING:
+    from spid.sim.scenes import Scene
+    from spid.sim.simulator import Simulator
+
+app = typer.Typer()
+Sim = Annotated[bool, typer.Option("--sim", help="Use the simulated rig.")]
+SceneFile = Annotated[Path | None, typer.Argument(metavar="[SCENE]", help="What it looks at. Default: a white target.")]
+
+
+def _simulate(config: Config, sim: bool, path: Path | None, rig: RigName | None) -> "tuple[Simulator, Scene] | None":
+    forbid_core_dumps()
+    if not sim:
+        refuse_without_sim(rig=rig)
+        if path:
+            raise InputError("a scene needs the simulated rig; put --sim before it")
+        return None
+    from spid.sim.scenes import open_scene, scene_files, white_target
+    from spid.sim.simulator import Simulator
+
+    scene = open_scene(scene_files([path])[0], config.colour) if path else white_target(config.colour)
+    return Simulator(config, VirtualClock()), scene
+
+
+@app.command()
+def doctor(
+    scene: SceneFile = None,
+    sim: Sim = False,
+    config: ConfigFile = None,
+    model: Model = None,
+    colour: Colour = None,
+    rig: Rig = None,
+    as_json: Json = False,
+) -> None:
+    """Check the model, the devices, the wiring and the mask, and say how to mend what fails."""
+    from spid.doctor import Doctor
+
+    settings = load_config(config, model=model, colour=colour, rig=rig)
+    examiner = Doctor(settings, None)
+    if simulated := _simulate(settings, sim, scene, rig):
+        simulator, view = simulated
+        simulator.start_planned_faults()
+        examiner = Doctor(simulator.config, simulator.vendors, lambda: simulator.put_up(view))
+    checks = []
+    for check in examiner.checks():
+        checks.append(check)
+        if not as_json:
+            print(f"{check.verdict:8} {check.name:12} {printable(check.detail)}", flush=True)
+    passed = all(check.verdict != "failed" for check in checks)
+    if as_json:
+        report({"ok": passed, "checks": [asdict(check) for check in checks]}, as_json)
+    raise typer.Exit(not passed)
+
+
+@app.command()
+def calibrate(
+    scene: SceneFile = None,
+    sim: Sim = False,
+    blank: Annotated[bool, typer.Option("--blank", help="A blank white target fills the view; do not ask.")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: the file that the camera reads.")] = None,
+    config: ConfigFile = None,
+    colour: Colour = None,
+    rig: Rig = None,
+    as_json: Json = False,
+) -> None:
+    """Measure the timing, lag, noise and flat field against a blank white target, and draw a report."""
+    from spid.calibration import calibration_path, refuse_to_replace_real
+    from spid.drivers.calibrator import Calibrator
+    from spid.drivers.head import Head, Vendors
+    from spid.imaging.coding import block_shapes
+    from spid.recording import image_bytes, make_folder
+    from spid.report import draw_report, summarise
+
+    settings = load_config(config, colour=colour, rig=rig)
+    path = out or calibration_path(settings, simulated=sim)
+    if simulated := _simulate(settings, sim, scene, rig):
+        simulator, view = simulated
+        simulator.put_up(view)
+        settings, vendors = simulator.config, simulator.vendors
+        refuse_to_replace_real(path)
+    else:
+        vendors = Vendors.real(settings)
+        question = "Does a blank white target, lit as the scene will be, fill the view?"
+        if not blank and not (sys.stdin.isatty() and typer.confirm(question, err=True)):
+            raise InputError(
+                "calibration needs a blank white target that fills the view; put one there, and add --blank"
+            )
+    make_folder(path.parent)
+    with closing(Head(vendors, settings, block_shapes())) as head:
+        head.connect()
+        calibrator = Calibrator(head, settings)
+        calibration = calibrator.run()
+    picture = path.with_name(f"{path.stem}-report.png")
+    write_whole(path, calibration.model_dump_json(indent=2).encode() + b"\n")
+    write_whole(picture, image_bytes(draw_report(calibration, calibrator.findings)))
+    report(summarise(calibration, calibrator.findings) | {"file": str(path), "report": str(picture)}, as_json)
+
+
+@app.command("install-service")
+def install_service(
+    root: Annotated[Path, typer.Option(metavar="DIR", help="Write under this folder instead.")] = Path("/"),
+) -> None:
+    """Write the systemd units, the sysusers and udev rules, and a first configuration."""
+    from spid.service.install import install
+
+    for path in install(root):
+        print(printable(str(path)))

@@ -1,0 +1,79 @@
+"""Frames as files."""
+
+import base64
+import io
+import json
+from fractions import Fraction
+from pathlib import Path
+
+import av
+from PIL import Image
+
+from spid.arrays import Bytes
+from spid.errors import InputError
+from spid.files import write_whole
+from spid.wire import Frame
+
+_TICK = Fraction(1, 1000)
+
+
+def image_bytes(image: Bytes, kind: str = "PNG") -> bytes:
+    """A picture as a PNG or JPEG file."""
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, kind, compress_level=1, quality=92)
+    return buffer.getvalue()
+
+
+def data_url(png: bytes) -> str:
+    """A PNG file as an address that a page can show."""
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder for output, unless it exists."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}; name another") from None
+
+
+def save_frame(frame: Frame, folder: Path, stem: str | None = None) -> None:
+    """Write `STEM.json` and `STEM.png`. The default stem sorts by time, and survives a camera's restart."""
+    stem = stem or f"{int(frame.header['time_ns'])}-{int(frame.header['seq']):06}"
+    write_whole(folder / f"{stem}.json", json.dumps(frame.header).encode() + b"\n")
+    write_whole(folder / f"{stem}.png", image_bytes(frame.image))
+
+
+class Movie:
+    """An MP4 file that keeps the frames' own timing. Each frame is a fragment, so what is written stays playable."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._file = path.open("xb", buffering=0)
+        except OSError as error:
+            raise InputError(f"cannot create {path}: {error.strerror}; name another file") from None
+        options = {"movflags": "empty_moov+frag_every_frame+default_base_moof+skip_trailer", "flush_packets": "1"}
+        self._container = av.open(self._file, "w", "mp4", container_options=options)
+        self._stream: av.VideoStream | None = None
+        self._last_ns, self._ticks = 0, 0
+
+    def add(self, frame: Frame) -> None:
+        """Append a frame."""
+        picture = av.VideoFrame.from_ndarray(frame.image, "gray" if frame.image.ndim == 2 else "rgb24")
+        if self._stream is None:
+            self._stream = self._container.add_stream("libx264", options={"crf": "16", "tune": "zerolatency"})
+            self._stream.width, self._stream.height, self._stream.pix_fmt = picture.width, picture.height, "yuv420p"
+            self._stream.time_base = self._stream.codec_context.time_base = _TICK
+        else:
+            self._ticks += max((frame.header["time_ns"] - self._last_ns) // 10**6, 1)  # a clock may be set back
+        self._last_ns, picture.pts, picture.time_base = frame.header["time_ns"], self._ticks, _TICK
+        for packet in self._stream.encode(picture):
+            packet.duration = max(round(frame.header["duration_s"] / _TICK), 1)
+            self._container.mux(packet)
+
+    def close(self) -> None:
+        """Finish the file, or remove it if it has no frame."""
+        with self._file:
+            self._container.close()
+        if self._stream is None:
+            Path(self._file.name).unlink()

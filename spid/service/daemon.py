@@ -1,0 +1,197 @@
+"""The daemon: takes frames and publishes them until it is told to stop."""
+
+import queue
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+
+import structlog
+
+from spid.addresses import control_address, own_endpoint
+from spid.camera import Camera
+from spid.config import Config
+from spid.drivers.head import Vendors
+from spid.errors import CaptureError, SpidError
+from spid.service.control import Reply, control_server
+from spid.service.health import Health
+from spid.service.publisher import Publisher
+from spid.service.reloading import check_reload
+from spid.service.serving import in_thread
+from spid.service.system import Notifier
+from spid.wire import Frame
+
+_WAKE_S = 0.05
+
+log = structlog.get_logger()
+
+
+class Stage:
+    """What the camera looks at. On real hardware there is nothing to arrange, and nothing to show."""
+
+    def before_frame(self) -> None:
+        """Called before each attempt at a frame."""
+
+    def after_frame(self, frame: Frame) -> None:
+        """Called once a frame is published."""
+
+    def backstage(self, seq: int) -> dict[str, object] | None:
+        """For the live page: how a frame came about."""
+        return None
+
+
+class _InterruptedError(Exception):
+    """Unwinds a frame in progress, which halts the DMD."""
+
+
+class Daemon:
+    """`run` drives the camera on the calling thread. Other threads and signal handlers use `submit` and `stop`.
+
+    starting -> running <-> recovering; running and recovering <-> paused. The watchdog is fed only by the loop.
+    """
+
+    def __init__(self, config: Config, vendors: Vendors, reread: Callable[[], Config], stage: Stage) -> None:
+        self.config = config
+        self.endpoint = config.endpoint or own_endpoint()
+        self.health = Health()
+        self.page: str | None = None
+        self.on_ready: Callable[[], object] = lambda: None
+        self._vendors = vendors
+        self._reread = reread
+        self._stage = stage
+        self._notifier = Notifier()
+        self._requests: queue.SimpleQueue[tuple[Config | bool, Future[Reply]]] = queue.SimpleQueue()
+        self._stopping = False
+        self._camera: Camera | None = None
+
+    def stop(self) -> None:
+        """Have `run` return soon, with the DMD dark."""
+        self._stopping = True
+
+    def submit(self, command: str) -> Future[Reply]:
+        """Start a control command. Its result is the status once the command is in force.
+
+        Raises:
+            InputError: For a reload that is refused.
+        """
+        done: Future[Reply] = Future()
+        done.set_running_or_notify_cancel()
+        settled, paused = self._requests.empty(), self.health.state == "paused"
+        if command == "reload" and (config := self._checked_config()) != self.config:
+            self._requests.put((config, done))
+        elif command in ("pause", "resume") and not (settled and paused == (command == "pause")):
+            self._requests.put((command == "pause", done))
+        else:
+            done.set_result(self.health.status())
+        return done
+
+    def run(self, frames: int | None = None) -> None:
+        """Serve until `stop`, or until so many frames are published."""
+        with ExitStack() as stack, suppress(_InterruptedError):
+            publisher = Publisher(self.endpoint, self.config.curve)
+            stack.callback(publisher.close)
+            address = control_address(self.endpoint, serving=True)
+            stack.enter_context(in_thread("spid-control", control_server(address, self.submit)))
+            if self.config.web.port is not None:
+                from spid.service.web import web_server  # slow to import, and usually off
+
+                self.page = stack.enter_context(
+                    in_thread("spid-web", web_server(self.config.web, self.health, self._stage.backstage))
+                )
+            self._camera = camera = stack.enter_context(Camera(self.config, self._vendors, self._on_progress))
+            stack.callback(self._notifier.send, "STOPPING=1")
+            self._describe(camera)
+            self.health.resumed(camera.head.clock.now(), camera.head.lit_s)
+            log.info("ready", **self.health.facts)
+            self._notifier.send("READY=1", "STATUS=running")
+            self.on_ready()
+            published = 0
+            while published != frames:
+                self._attend(camera)
+                published += self._take(camera, publisher)
+        log.info("stopped")
+
+    def _take(self, camera: Camera, publisher: Publisher) -> bool:
+        self._stage.before_frame()
+        try:
+            frame = camera.take()
+        except _InterruptedError:
+            return False
+        except CaptureError as error:
+            self.health.dropped(error)
+            self._notifier.send(f"STATUS=recovering: {error}")
+            if camera.model_is_broken:
+                raise
+            return False
+        finally:
+            self._describe(camera)
+        publisher.send(frame)
+        if self.health.state == "recovering":
+            log.info("recovered", seq=frame.header["seq"])
+            self._notifier.send("STATUS=running")
+        self.health.published(frame, camera.head.clock.now(), camera.head.lit_s)
+        self._stage.after_frame(frame)
+        return True
+
+    def _attend(self, camera: Camera) -> None:
+        """Between frames, with the DMD dark: carry out requests, and wait while paused or resting after a fault."""
+        clock = camera.head.clock
+        rested = clock.now() + camera.retry_after_s
+        while not self._stopping:
+            self._notifier.ping()
+            if not self._requests.empty():
+                self._carry_out(camera, *self._requests.get())
+            elif self.health.state == "paused":
+                time.sleep(_WAKE_S)
+            elif clock.now() < rested:
+                clock.sleep(_WAKE_S)
+            else:
+                return
+        raise _InterruptedError
+
+    def _carry_out(self, camera: Camera, request: Config | bool, done: Future[Reply]) -> None:
+        if isinstance(request, Config):
+            self._notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            camera.change(request)
+            self.config = request
+            self._describe(camera)
+            self._notifier.send("READY=1")
+            log.info("reloaded")
+        else:
+            if request:
+                camera.head.dmd.halt()
+                self.health.state = "paused"
+            else:
+                self.health.resumed(camera.head.clock.now(), camera.head.lit_s)
+            self._notifier.send(f"STATUS={self.health.state}")
+            log.info("paused" if request else "resumed")
+        done.set_result(self.health.status())
+
+    def _checked_config(self) -> Config:
+        try:
+            config = self._reread()
+            check_reload(self.config, config)
+        except SpidError as error:
+            log.error("reload refused", reason=str(error))
+            raise
+        return config
+
+    def _on_progress(self) -> None:
+        self._notifier.ping()
+        if self._stopping or (self._camera and not self._requests.empty()):
+            raise _InterruptedError
+
+    def _describe(self, camera: Camera) -> None:
+        self.health.facts = {
+            "name": self.config.name,
+            "endpoint": self.endpoint,
+            "page": self.page,
+            "rig": f"simulated ({self.config.rig})" if self._vendors.simulated else "real",
+            "model": camera.bundle.name,
+            "provider": camera.bundle.provider,
+            "rate": self.config.rate,
+            "zones": len(self.config.privacy.zones),
+            "pattern_us": camera.calibration.timing.pattern_us,
+            "hardware_mask": camera.head.dmd.has_mask,
+            "temperatures_c": camera.head.dmd.temperatures_c,
+        }

@@ -1,0 +1,102 @@
+"""Scenes, small models and processes that the tests share."""
+
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
+
+from spid.capture import Studio
+from spid.config import load_config
+from spid.imaging.bundle import SIGNATURES, Thresholds, write_bundle
+from spid.imaging.geometry import CELL, GRID, SIZE, cells_under, join_cells
+from spid.imaging.planes import PLANE_LEVELS, PLANES, SYNTHESIS
+from spid.sim.scenes import Still, demo_folder
+
+ASTRONAUT, COFFEE = demo_folder() / "1-astronaut.jpg", demo_folder() / "2-coffee.jpg"
+HELD_BOX = (48, 80, 112, 160)  # where the stand-in APG sees a target: whole quadrants, but not whole blocks
+HELD = cells_under([HELD_BOX])
+
+
+def onnx_model(role, nodes, **constants):
+    """A model with the signature of `role`, whose nodes make `out`."""
+    inputs = [helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, *s]) for n, s in SIGNATURES[role].inputs.items()]
+    output = helper.make_tensor_value_info("out", TensorProto.FLOAT, None)
+    weights = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
+    graph = helper.make_graph(nodes, role, inputs, [output], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
+
+
+def constant_model(role, value):
+    return onnx_model(role, [helper.make_node("Identity", ["value"], ["out"])], value=np.float32(value)[None])
+
+
+def make_bundle(folder, **replacements):
+    """A bundle that holds HELD_BOX at pitch 16, measures coarse planes first, and reconstructs linearly."""
+    logits = np.where(HELD & (np.arange(5) >= 1)[:, None, None], 20, -20)
+    gains = np.broadcast_to(-8.0 * (PLANE_LEVELS - 3)[:, None, None], (PLANES, GRID, GRID))
+    synthesis = helper.make_node("ConvTranspose", ["coefficients", "planes"], ["out"], strides=[CELL, CELL])
+    models = {
+        "apg": constant_model("apg", logits),
+        "planner": constant_model("planner", gains),
+        "reconstructor": onnx_model("reconstructor", [synthesis], planes=SYNTHESIS.T.reshape(-1, 1, CELL, CELL)),
+        "colourist": onnx_model("colourist", [helper.make_node("Concat", ["luma"] * 3, ["out"], axis=1)]),
+    }
+    write_bundle(folder, "stand-in", models | replacements, 6, Thresholds(hold=(0.5,) * 5, fill=0.5, fringe=0.5))
+    return str(folder)
+
+
+def coarse_pixels(seed=0):
+    """A random scene that the planes up to level 3 describe exactly."""
+    rng = np.random.default_rng(seed)
+    coefficients = rng.uniform(-0.4, 0.4, (64, 16, PLANES)) * (PLANE_LEVELS == 3)
+    coefficients[..., 0] = rng.uniform(0.3, 0.7, (64, 16)) * CELL
+    return np.rint(join_cells(coefficients @ SYNTHESIS.T) * 255).astype(np.uint8)
+
+
+def random_pixels(seed=0):
+    return np.random.default_rng(seed).integers(40, 216, (SIZE, SIZE), np.uint8)
+
+
+def still(pixels, colour=False):
+    return Still(Image.fromarray(pixels), colour)
+
+
+def studio(model="none", rig="ideal", **settings):
+    return Studio(load_config(model=model, rig=rig, **settings))
+
+
+def psnr(image, truth):
+    return 10 * np.log10(255**2 / np.square(image.astype(float) - truth).mean())
+
+
+def spid_command(*arguments):
+    return [sys.executable, "-m", "spid", *map(str, arguments)]
+
+
+def spid(*arguments, **options):
+    return subprocess.run(spid_command(*arguments), capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
+
+
+def spid_json(*arguments):
+    result = spid(*arguments, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def assert_refused(result, words, status=2):
+    """One line on standard error that names the cause."""
+    assert result.returncode == status, result.stderr
+    assert words in result.stderr.splitlines()[-1]
+    assert "Traceback" not in result.stderr
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value

@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+from helpers import COFFEE, psnr, random_pixels, still, studio
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spid.drivers.rig import CalibratedRig
+from spid.imaging.climb import Climb
+from spid.imaging.coding import Coded
+from spid.imaging.geometry import blocked, gridded, join_cells, split_cells
+from spid.imaging.planes import CODES, PLANE_LEVELS, codes_for
+from spid.imaging.spending import choose
+from spid.sim.scenes import open_scene
+from spid.tools.train.twin import Twin
+
+seeds = st.integers(0, 2**32)
+
+
+def random_orders(climb, rng, rounds=7):
+    for _ in range(rounds):
+        risk = np.maximum.accumulate(rng.random((64, 16, 5)) * 1.04, axis=-1)
+        permits = climb.permits(risk)
+        yield risk, permits, choose(climb, permits, risk, rng.random((64, 16, 64), np.float32), 2500, 0)
+
+
+@given(seeds)
+def test_layouts_are_inverses(seed):
+    rng = np.random.default_rng(seed)
+    picture, grid = rng.random((2, 256, 256)), rng.random((3, 32, 32))
+    assert np.array_equal(join_cells(split_cells(picture)), picture)
+    assert np.array_equal(gridded(blocked(grid)), grid)
+
+
+@given(st.lists(st.booleans(), min_size=16, max_size=16))
+def test_the_chosen_codes_separate_the_open_cells(cells):
+    matrix = CODES[codes_for(np.array(cells))][:, cells]
+    assert np.array_equal(matrix.T @ matrix, len(matrix) * np.eye(sum(cells)))
+
+
+@given(seeds)
+def test_no_order_goes_beyond_what_is_safe_or_leaves_one_cell_of_a_pool(seed):
+    rng = np.random.default_rng(seed)
+    twin = Twin(rng.random((1, 256, 256), np.float32), 0.0, rng)
+    for risk, _, order in random_orders(twin.climb, rng):
+        before = twin.climb.levels.copy()
+        twin.measure(order)
+        shown = np.minimum((order.planes * PLANE_LEVELS).max(axis=1), order.levels)[:, None] * order.cells
+        assert (shown <= (risk < 1).sum(axis=-1)).all()
+        assert (shown <= before + 1).all()
+        assert ((twin.climb.levels.reshape(64, 4, 4) == 1).sum(axis=-1) != 1).all()
+        assert ((twin.climb.levels == 0).sum(axis=-1) != 4).all()
+
+
+def test_the_training_twin_equals_the_simulated_rig():
+    pixels, rng = random_pixels(), np.random.default_rng(0)
+    twin = Twin(pixels[None] / np.float32(255), 0.0, rng)
+    with studio() as bench:
+        bench.put_up(still(pixels))
+        rig = CalibratedRig(bench.camera.head, bench.camera.calibration)
+        climb = Climb(rig.lit, 1)
+
+        def measure(order):
+            coded = Coded(order)
+            rig.set_mask(order.cells)
+            climb.absorb(order, *coded.decode(rig.play(coded.shapes, coded.blocks)))
+
+        measure(climb.first_order())
+        for _, _, order in random_orders(climb, rng):
+            measure(order)
+            twin.measure(order)
+    assert climb.levels.max() == 5
+    assert np.abs(climb.coefficients - twin.climb.coefficients).max() < 1e-3
+
+
+def test_a_frame_keeps_to_its_rate_and_counts_every_pattern(stand_in):
+    with studio(stand_in) as rig:
+        rig.put_up(still(random_pixels()))
+        rig.take()
+        for rate in (0.01, 0.0173, 0.05, 0.25, 1.0):
+            rig.camera.change(rig.camera.config.model_copy(update={"rate": rate}))
+            before = rig.simulator.board.shown
+            patterns = rig.take().header["patterns"]
+            assert patterns == rig.simulator.board.shown - before
+            assert 0.85 * rate < patterns / 256**2 <= rate
+
+
+@pytest.mark.parametrize("colour", [False, True])
+def test_plain_imaging_improves_with_the_rate(colour):
+    scores = []
+    for rate in (0.1, 0.5):
+        with studio(rate=rate, colour=colour) as rig:
+            rig.put_up(scene := open_scene(COFFEE, colour))
+            frame = rig.take()
+        scores.append(psnr(frame.image, scene.pixels.transpose(1, 2, 0).squeeze()))
+    assert scores[0] > 27
+    assert scores[1] > scores[0] + 6
+    assert (frame.header["anonymized"], frame.header["model"], frame.mask.any()) == (False, "none", False)

@@ -1,0 +1,177 @@
+"""The privacy promises, checked on the simulator's own record of its mirrors."""
+
+import numpy as np
+import pytest
+from helpers import ASTRONAUT, HELD, HELD_BOX, coarse_pixels, psnr, random_pixels, still, studio
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from spid.camera import Camera
+from spid.clock import VirtualClock
+from spid.config import Fault, load_config
+from spid.doctor import Doctor
+from spid.drivers.dmd import Dmd
+from spid.errors import CaptureError, Cause
+from spid.imaging.geometry import CELL, cells_under, enlarge
+from spid.imaging.guard import Guard
+from spid.sim.scenes import open_scene
+from spid.sim.simulator import Simulator
+
+
+def volts_of(rig, pixels, mocker):
+    """Every sample that the DAQ delivers for one frame."""
+    rig.put_up(still(pixels))
+    read = mocker.spy(rig.camera.head.daq, "read")
+    rig.take()
+    mocker.stop(read)
+    return np.concatenate([volts.ravel() for volts in read.spy_return_list])
+
+
+def shuffled_inside(pixels, cells):
+    """The same scene, with the pixels of each of these cells in another order."""
+    changed, rng = pixels.copy(), np.random.default_rng(1)
+    for row, column in np.argwhere(cells) * CELL:
+        cell = changed[row : row + CELL, column : column + CELL]
+        cell[:] = rng.permutation(cell.ravel()).reshape(CELL, CELL)
+    assert (changed != pixels).any()
+    return changed
+
+
+def assert_held_detail_changes_no_reading(rig, pixels, held, mocker):
+    first, second = (volts_of(rig, scene, mocker) for scene in (pixels, shuffled_inside(pixels, held)))
+    assert np.array_equal(first, second), "a reading depends on the detail of a held cell"
+
+
+@pytest.mark.parametrize("hardware_mask", [True, False])
+def test_masking_is_optical(stand_in, mocker, hardware_mask):
+    with studio(stand_in, rate=0.1, simulation={"hardware_mask": hardware_mask}) as rig:
+        assert rig.camera.head.dmd.has_mask == hardware_mask
+        assert_held_detail_changes_no_reading(rig, random_pixels(), HELD, mocker)
+
+
+def test_the_same_test_fails_when_the_mask_is_not_applied(stand_in, mocker):
+    with studio(stand_in, rate=0.1) as rig:
+        set_mask = Dmd.set_mask
+        mocker.patch.object(Dmd, "set_mask", lambda dmd, cells: set_mask(dmd, np.ones_like(cells)))
+        # The guard would refuse to go on, so it is taken out as well.
+        mocker.patch.object(Guard, "prove", lambda guard: setattr(guard, "proved", True))
+        mocker.patch.object(Guard, "_play_witnessed", lambda guard, *patterns: guard.rig.play(*patterns))
+        mocker.patch.object(Guard, "show", lambda guard, cells, *patterns: guard.rig.play(*patterns))
+        with pytest.raises(AssertionError, match="depends on the detail"):
+            assert_held_detail_changes_no_reading(rig, random_pixels(), HELD, mocker)
+
+
+@pytest.mark.parametrize("colour", [False, True])
+def test_the_face_bundle_holds_and_fills_a_real_face(colour):
+    face = np.s_[44:76, 100:126]
+    with studio("face", colour=colour) as rig:
+        rig.put_up(scene := open_scene(ASTRONAUT, colour))
+        evidence, frame = rig.gather_evidence(), rig.take()
+    assert frame.header["anonymized"]
+    assert (frame.image[face] == 128).all()
+    assert frame.mask[face].all()
+    assert enlarge(evidence.pitches(), CELL)[face].min() >= 8
+    assert frame.mask.mean() < 0.15
+    assert psnr(frame.image[~frame.mask], scene.pixels.transpose(1, 2, 0).squeeze()[~frame.mask]) > 29
+
+
+def test_the_face_bundle_reads_nothing_of_the_detail_that_it_holds(mocker):
+    with studio("face") as rig:
+        pixels = open_scene(ASTRONAUT, False).pixels[0].astype(np.uint8)
+        rig.put_up(still(pixels))
+        evidence, frame = rig.gather_evidence(), rig.take()
+        held = (evidence.pitches() >= 8) & frame.mask[::CELL, ::CELL]
+        assert_held_detail_changes_no_reading(rig, pixels, held, mocker)
+
+
+def test_waiting_never_measures_a_held_region_more_finely(stand_in):
+    with studio(stand_in, "lab", rate=0.08) as rig:
+        rig.put_up(still(random_pixels()))
+        evidence = rig.gather_evidence()
+        for _ in range(10):
+            rig.take()
+    assert evidence.pitches()[HELD].min() == 16
+    assert np.median(evidence.pitches()[~HELD]) <= 4
+
+
+def test_evidence_agrees_with_the_readings_and_is_not_filled(stand_in):
+    with studio(stand_in, rate=0.09) as rig:
+        rig.put_up(still(pixels := coarse_pixels()))
+        evidence = rig.gather_evidence()
+        rig.take()
+    x1, y1, x2, y2 = HELD_BOX
+    for side, region in ((16, np.s_[y1:y2, x1:x2]), (8, np.s_[192:, 128:])):
+        seen, true = (
+            image[region].reshape(-1, side, image[region].shape[1] // side, side)
+            for image in (evidence.picture(), pixels)
+        )
+        assert np.abs(seen.mean(axis=(1, 3)) - true.mean(axis=(1, 3))).max() < 0.6
+
+
+boxes = st.tuples(st.integers(0, 200), st.integers(0, 200), st.integers(1, 56), st.integers(1, 56)).map(
+    lambda b: (b[0], b[1], b[0] + b[2], b[1] + b[3])
+)
+
+
+def assert_zones_stay_dark(zones, stand_in):
+    config = load_config(model=stand_in, rig="ideal", rate=0.09, privacy={"zones": [{"box": box} for box in zones]})
+    simulator, lit = Simulator(config, VirtualClock()), set()
+    simulator.on_readings = lambda showing, _: lit.update(showing.cells.tolist())
+    assert {check.verdict for check in Doctor(config, simulator.vendors).checks()} == {"ok"}
+    with Camera(config, simulator.vendors) as camera:
+        simulator.put_up(still(pixels := coarse_pixels()))
+        frame = camera.take()
+        simulator.inject(Fault.MASK_OPEN, after_s=0.05)
+        with pytest.raises(CaptureError):
+            camera.take()
+    zoned = cells_under(zones)
+    assert lit == set(np.flatnonzero(~zoned))
+    assert frame.mask[enlarge(zoned, CELL)].all()
+    assert psnr(frame.image[~frame.mask], pixels[~frame.mask]) > 30
+
+
+@settings(max_examples=3)
+@given(zones=st.lists(boxes, min_size=1, max_size=3))
+def test_nothing_lights_a_zone_even_when_the_mask_fails(zones, stand_in):
+    assert_zones_stay_dark(zones, stand_in)
+
+
+def test_more_zones_than_one_look_up_table_can_address(stand_in):
+    corners = [(32 * (n % 8) + 8 * (n // 8 % 4), 32 * (n // 8) + 8 * (n // 32)) for n in range(40)]
+    assert_zones_stay_dark([(x, y, x + 8, y + 8) for x, y in corners], stand_in)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [(Fault.MASK_OPEN, "does not switch the mirrors off"), (Fault.MASK_SHIFTED, "wrong place")]
+)
+def test_a_bad_mask_is_refused_before_any_fine_pattern(stand_in, fault, words):
+    with studio(stand_in, "lab") as rig:
+        rig.put_up(still(random_pixels()))
+        evidence = rig.gather_evidence()
+        rig.simulator.inject(fault, for_s=1000)
+        with pytest.raises(CaptureError, match=words) as raised:
+            rig.take()
+        assert raised.value.cause == Cause.MASK
+        assert rig.simulator.board.is_dark
+        if fault == Fault.MASK_OPEN:
+            assert evidence.pitches().min() == 32
+
+
+def test_the_mask_is_proved_again_at_intervals(stand_in):
+    with studio(stand_in, rate=0.03, privacy={"proof_interval_s": 5}) as rig:
+        rig.put_up(still(random_pixels()))
+        rig.take()
+        rig.simulator.inject(Fault.MASK_SHIFTED, for_s=1000)
+        rig.simulator.clock.sleep(5)
+        with pytest.raises(CaptureError, match="wrong place"):
+            rig.camera.take()
+
+
+@pytest.mark.parametrize("lit_blocks", [[], [18], [18, 19], [18, 63]])
+def test_a_dark_scene_is_captured_without_relying_on_an_unchecked_mask(stand_in, lit_blocks):
+    shining = np.isin(np.arange(64), lit_blocks).reshape(8, 8)
+    with studio(stand_in, rate=0.1) as rig:
+        rig.put_up(still(pixels := coarse_pixels() * enlarge(shining, 32)))
+        evidence, frame = rig.gather_evidence(), rig.take()
+    assert evidence.pitches()[HELD].min() >= 16
+    assert np.abs(frame.image.astype(int) - pixels)[~frame.mask].max() <= 2
