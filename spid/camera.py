@@ -43,10 +43,11 @@ class Camera:
         try:
             self.head.connect()
             self.calibration = stored or Calibrator(self.head, config).run()
+            self.head.set_timing(self.calibration.timing)
         except BaseException:
             self.head.close()
             raise
-        self._working = False
+        self._working = True
         self.start_afresh()
 
     def start_afresh(self) -> None:

@@ -94,9 +94,10 @@ class Subscriber:
     def close(self) -> None:
         """Disconnect, and end any iteration. Safe to repeat, and from any thread."""
         with self._changed:
-            self._closed = True
+            was_open, self._closed = not self._closed, True
             self._changed.notify_all()
-        self._context.term()
+        if was_open:
+            self._context.term()
         self._thread.join()
 
     def __iter__(self) -> Iterator[Frame]:

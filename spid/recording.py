@@ -3,6 +3,8 @@
 import base64
 import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 
@@ -49,11 +51,12 @@ class Movie:
 
     def __init__(self, path: Path) -> None:
         try:
-            self._file = path.open("xb", buffering=0)
+            path.touch(exist_ok=False)
         except OSError as error:
             raise InputError(f"cannot create {path}: {error.strerror}; name another file") from None
         options = {"movflags": "empty_moov+frag_every_frame+default_base_moof+skip_trailer", "flush_packets": "1"}
-        self._container = av.open(self._file, "w", "mp4", container_options=options)
+        self._path = path
+        self._container = av.open(f"file:{path}", "w", "mp4", container_options=options)
         self._stream: av.VideoStream | None = None
         self._last_ns, self._ticks = 0, 0
 
@@ -62,18 +65,27 @@ class Movie:
         picture = av.VideoFrame.from_ndarray(frame.image, "gray" if frame.image.ndim == 2 else "rgb24")
         if self._stream is None:
             self._stream = self._container.add_stream("libx264", options={"crf": "16", "tune": "zerolatency"})
-            self._stream.width, self._stream.height, self._stream.pix_fmt = picture.width, picture.height, "yuv420p"
-            self._stream.time_base = self._stream.codec_context.time_base = _TICK
+            codec = self._stream.codec_context
+            codec.width, codec.height, codec.pix_fmt = picture.width, picture.height, "yuv420p"
+            self._stream.time_base = codec.time_base = _TICK
         else:
-            self._ticks += max((frame.header["time_ns"] - self._last_ns) // 10**6, 1)  # a clock may be set back
+            self._ticks += max(round((frame.header["time_ns"] - self._last_ns) / 1e6), 1)  # a clock may be set back
         self._last_ns, picture.pts, picture.time_base = frame.header["time_ns"], self._ticks, _TICK
-        for packet in self._stream.encode(picture):
-            packet.duration = max(round(frame.header["duration_s"] / _TICK), 1)
-            self._container.mux(packet)
+        with self._writing():
+            for packet in self._stream.encode(picture):
+                packet.duration = max(round(frame.header["duration_s"] / _TICK), 1)
+                self._container.mux(packet)
 
     def close(self) -> None:
         """Finish the file, or remove it if it has no frame."""
-        with self._file:
+        with self._writing():
             self._container.close()
         if self._stream is None:
-            Path(self._file.name).unlink()
+            self._path.unlink()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except av.FFmpegError as error:
+            raise OSError(error.errno, error.strerror, str(self._path)) from None

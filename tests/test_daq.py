@@ -83,6 +83,10 @@ class Bridge:
             try:
                 if rpc == "CreateTask":
                     return reply(task={"name": str(self._driver.create_task("")[0])}, new_session_initialized=True)
+                if rpc == "GetSystemInfoAttributeUInt32":  # the driver's version
+                    return reply(value=24)
+                if rpc == "CfgSampClkTiming":
+                    values[1:3] = request.rate, request.source
                 if rpc == "ReadAnalogF64":
                     volts, count = self._driver.read_analog_f64(*values[:4], np.empty(request.array_size_in_samps))
                     return reply(read_array=volts, samps_per_chan_read=count)

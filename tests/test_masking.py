@@ -167,11 +167,12 @@ def test_the_mask_is_proved_again_at_intervals(stand_in):
             rig.camera.take()
 
 
-@pytest.mark.parametrize("lit_blocks", [[], [18], [18, 19], [18, 63]])
+@pytest.mark.parametrize("lit_blocks", [[], [5], [18], [18, 19], [18, 63]])
 def test_a_dark_scene_is_captured_without_relying_on_an_unchecked_mask(stand_in, lit_blocks):
     shining = np.isin(np.arange(64), lit_blocks).reshape(8, 8)
     with studio(stand_in, rate=0.1) as rig:
         rig.put_up(still(pixels := coarse_pixels() * enlarge(shining, 32)))
         evidence, frame = rig.gather_evidence(), rig.take()
     assert evidence.pitches()[HELD].min() >= 16
-    assert np.abs(frame.image.astype(int) - pixels)[~frame.mask].max() <= 2
+    # Block 18 is partly held. With no other light to check a mask by, the rest of it stays coarse too.
+    assert (np.abs(frame.image.astype(int) - pixels)[~frame.mask].max() <= 2) == (lit_blocks != [18])

@@ -41,7 +41,8 @@ def test_the_template_differs_only_by_its_instance(installed):
 
 def test_installing_makes_the_user_and_keeps_a_configuration(installed, program):
     subprocess.run([program("systemd-sysusers"), f"--root={installed.parent}", "--dry-run"], check=True)
-    assert load_config(config := installed / "spid/spid.toml").calibration.file == installed / "spid/calibration.json"
+    config = installed / "spid/spid.toml"
+    assert load_config(config).calibration.file == installed / "spid/calibration.json"
     config.write_text("rate = 0.5")
     assert spid("install-service", "--root", installed.parent).returncode == 0
     assert config.read_text() == "rate = 0.5"

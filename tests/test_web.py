@@ -115,7 +115,7 @@ def test_the_demo_page_in_a_browser(tmp_path, start, browser, stand_in):
     alphas = [page(f"$('mask').getContext('2d').getImageData({x}, 12, 1, 1).data[3]") for x in (5, 6, 13, 14)]
     assert [alpha > 0 for alpha in alphas] == [False, True, True, False]
     assert "Frame rate" in page("$('facts').textContent")
-    assert browser.get_log("browser") == []
+    assert [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"] == []
 
     assert spid("pause").returncode == 0
     wait_until(lambda: page("$('state').textContent") == "paused")

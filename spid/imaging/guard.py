@@ -22,7 +22,7 @@ _CHECK_LIMIT = 0.25  # of the witness's open reading
 _PROOF_LIMIT = 0.02  # of the brightest block's reading
 _LEAST_NOISE = 0.01
 _OVERHEAD = 40  # the most patterns that checks and markers add to one `show`
-_REMEDY = "run `spid doctor`"
+_REMEDY = "power-cycle the board, and update its ALP library if that does not help"
 
 
 class Guard:

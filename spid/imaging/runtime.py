@@ -16,7 +16,7 @@ import onnxruntime as ort
 
 Provider = Literal["auto", "cpu", "cuda"]
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-_CUDA_WARM_UP_S = 25
+_CUDA_WARM_UP_S, _TERMINATING_S = 25, 2
 
 
 def _cuda_libraries_present() -> bool:
@@ -63,7 +63,7 @@ class Network:
         self._session = session
         self._shape = shape
         self._timeout_s = timeout_s
-        self._worker: threading.Thread | None = None
+        self._finished: threading.Event | None = None
 
     def __call__(self, **inputs: Floats) -> Floats:
         """Run on one sample. Inputs and output leave out the batch axis.
@@ -71,11 +71,11 @@ class Network:
         Raises:
             CaptureError: If the model fails in any way.
         """
-        if self._worker and self._worker.is_alive():
+        if self._finished and not self._finished.is_set():
             raise self.fault("is still stuck in an earlier call")
-        timeout_s = _CUDA_WARM_UP_S if self.provider == "cuda" and not self._worker else self._timeout_s
+        timeout_s = _CUDA_WARM_UP_S if self.provider == "cuda" and not self._finished else self._timeout_s
         feed = {name: np.ascontiguousarray(value[None], np.float32) for name, value in inputs.items()}
-        options = ort.RunOptions()
+        options, finished = ort.RunOptions(), threading.Event()
         results: list[object] = []
 
         def run() -> None:
@@ -83,16 +83,17 @@ class Network:
                 results.append(self._session.run(None, feed, options)[0])
             except Exception as error:
                 results.append(error)
+            finished.set()
 
-        self._worker = threading.Thread(target=run, name=self.name, daemon=True)
-        self._worker.start()
+        self._finished = finished
         try:
-            self._worker.join(timeout_s)
-            if not results:
+            threading.Thread(target=run, name=self.name, daemon=True).start()
+            if not finished.wait(timeout_s):
                 raise self.fault(f"gave no answer in {timeout_s:g} s")
         finally:
+            # After an interrupt too, for a process that exits in the middle of a run aborts.
             options.terminate = True
-            self._worker.join(0.1)
+            finished.wait(_TERMINATING_S)
         result = results[0]
         if isinstance(result, Exception):
             # Only the kind: a runtime's message may quote values, and those come from readings.

@@ -87,7 +87,7 @@ class Evidence:
         return cell_map(np.minimum(np.where(measured[:, 1:] > 1e-3, own, 32).min(axis=1), means))
 
     def picture(self, iterations: int = 80) -> Bytes:
-        """The smoothest picture that agrees with the readings: `[y, x]` or `[y, x, channel]`. With no iterations, blocky."""
+        """The smoothest picture that agrees with the readings: `[y, x]` or `[y, x, channel]`. Iterations smooth it."""
         solution, measured = self._solve()
         norms = np.linalg.norm(self._functions, axis=1)
         synthesis = np.linalg.inv(self._functions / norms[:, None]).astype(np.float32)

@@ -106,7 +106,7 @@ class Video:
             try:
                 with self._path.open("rb") as file, av.open(file, "r", container_options=_VIDEO_OPTIONS) as container:
                     stream = container.streams.video[0]
-                    _refuse_oversize(self._path, stream.width, stream.height)
+                    _refuse_oversize(self._path, stream.codec_context.width, stream.codec_context.height)
                     self._aspect = float(stream.sample_aspect_ratio or 1)
                     step, first, elapsed, count = 1 / float(stream.guessed_rate or 25), None, 0.0, 0
                     for frame in container.decode(stream):
