@@ -153,8 +153,8 @@ class Daq:
             if self._tasks[0].in_stream.avail_samp_per_chan:
                 raise CaptureError(Cause.SYNCH, "the DAQ saw more pulses than patterns; shield the synch cable")
 
-    def stream(self, seconds: float) -> None:
-        """Stream at full rate on the device's own clock, and discard the samples. This needs no synch pulse."""
+    def stream(self, seconds: float) -> Floats:
+        """Stream at full rate on the device's own clock, with no synch pulse. Gives each input's mean in volts."""
         self.close()
         rate = 1e6 / self.scan_us
         with _explained():
@@ -163,9 +163,9 @@ class Daq:
                 rate, sample_mode=AcquisitionType.CONTINUOUS, samps_per_chan=int(_BUFFER_S * rate)
             )
             self._begin(task, 1)
-        for _ in range(10):
-            self.read(int(rate * seconds / 10), 1 + seconds)
+        means: Floats = np.mean([self.read(int(rate * seconds / 10), 1 + seconds) for _ in range(10)], axis=(0, 2, 3))
         self.close()
+        return means
 
     def close(self) -> None:
         """Give the device up. Safe to repeat."""

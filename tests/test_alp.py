@@ -55,7 +55,7 @@ def test_a_missing_library_is_explained(tmp_path):
 class Bench:
     """The simulated library with a device and one white sequence, ready to start."""
 
-    def __init__(self, frames=3000):
+    def __init__(self):
         self.simulator = Simulator(load_config(rig="ideal"), VirtualClock())
         self.library, self.light = Alp(self.simulator.alp), []
         self.simulator.on_readings = lambda showing, readings: self.light.extend(readings[0])

@@ -80,6 +80,7 @@ class SimulatedDaqmx:
     def __init__(self, name: str, series: str, synch: str, adc_bits: int, board: Board, clock: Clock) -> None:
         nidaqmx.utils._select_interpreter = _select_interpreter
         self.tasks: dict[int, _Task] = {}
+        self.resting_volts: Callable[[str], float] = lambda name: 0.0
         self._name, self._series, self._synch, self._adc_bits = name, series, synch.lower(), adc_bits
         self._board, self._faults, self._clock = board, board.faults, clock
         self._handles = count(1)
@@ -270,10 +271,10 @@ class SimulatedDaqmx:
             _fail(Code.READ_BUFFER_TOO_SMALL)
         if not task.running:
             raise NotImplementedError("the simulator does not model reading a stopped task")
-        if not task.clock and not task.trigger:  # free-running, which is modelled only in the dark
+        if not task.clock and not task.trigger:  # free-running, which is modelled only for mirrors at rest
             self._clock.sleep(samples / task.rate)
             self._task(handle)
-            out.fill(0)
+            out.reshape(len(task.inputs), -1)[:] = [[self.resting_volts(name)] for name in task.inputs]
             return out, samples
         offsets_s = self._offsets(task, 0)
         while (missing := samples - len(task.arrivals_s)) > 0 and self._clock.now() < deadline_s:

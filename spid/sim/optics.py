@@ -21,6 +21,7 @@ _RIGS = {
     | {"flicker": 0.2, "white_v": 0.2, "reference_diode": True},
 }
 _COUNTING_S = 44e-6  # the time over which `photoelectrons` is stated
+_WHITE = 255 * MIRRORS**2  # the response of one white pixel
 _DRIFT_PERIOD_S = 60
 _AMPLIFIER_LIMIT_V = 10
 _MEMORY = 3  # earlier patterns that still show in a sample
@@ -71,8 +72,7 @@ class Optics:
             places, patterns = showing.tiles[part] * GRID**2 + showing.cells[part], showing.patterns[part] - first
             on.append([np.bincount(patterns, channel.ravel()[places], end - first) for channel in table])
             whole.append(table[:, FULL].sum(axis=1, dtype=float)[:, None].repeat(end - first, axis=1))
-        scale = 1 / (255 * MIRRORS**2)
-        lit, leaked = np.hstack(on) * scale, np.hstack(whole) * scale * self.physics.leakage
+        lit, leaked = np.hstack(on) / _WHITE, np.hstack(whole) / _WHITE * self.physics.leakage
         levels = lit * (1 - self.physics.leakage) + leaked
         if self._history is None:
             self._history = leaked[:, :1].repeat(_MEMORY, axis=1)
@@ -85,6 +85,14 @@ class Optics:
     def darken(self) -> None:
         """The mirrors have been cleared."""
         self._history = None
+
+    def resting_volts(self, channel: int | None) -> float:
+        """A detector's mean output while no pattern plays. `channel` is as for `sample`."""
+        physics, level = self.physics, _DIODE_LEVEL
+        if channel is not None:
+            leaked = physics.leakage * self._responses(self.scene.picture(0))[channel, FULL].sum() / _WHITE
+            level = (leaked if self._history is None else self._history[channel, -1]) / BLOCK**2
+        return float(level * physics.white_v + physics.offset_v)
 
     def sample(self, showing: Showing, light: Light, channel: int | None, offsets_s: Floats) -> tuple[Floats, Floats]:
         """One detector's volts, `[pattern, sample]`, and the mean of their noise in white pixels, `[pattern]`.

@@ -43,6 +43,7 @@ class Simulator:
             daq.device or "Dev1", physics.daq_series, daq.synch, physics.adc_bits, self.board, clock
         )
         self.board.on_show, self.board.on_clear, self.board.on_fault = self._show, self.optics.darken, self.daqmx.suffer
+        self.daqmx.resting_volts = lambda name: self.optics.resting_volts(self._channel(name))
         self.vendors = Vendors(self.alp, self.daqmx, clock, simulated=True)
 
     def put_up(self, scene: Scene) -> None:
@@ -72,12 +73,16 @@ class Simulator:
         self.clock.sleep(seconds)
         self.board.meet_faults()
 
+    def _channel(self, name: str) -> int | None:
+        """The detector on an input, or `None` for the reference diode."""
+        return self.config.detectors.index(name) if name in self.config.detectors else None
+
     def _show(self, showing: Showing) -> None:
-        light, detectors = self.optics.light(showing), self.config.detectors
+        light = self.optics.light(showing)
         readings = light.on.copy()
 
         def sample(name: str, offsets_s: Floats) -> Floats:
-            channel = detectors.index(name) if name in detectors else None
+            channel = self._channel(name)
             volts, noise = self.optics.sample(showing, light, channel, offsets_s)
             if channel is not None:
                 readings[channel] += noise
