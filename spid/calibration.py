@@ -14,7 +14,7 @@ from spid.errors import InputError
 from spid.files import Strict, read_document
 from spid.imaging.geometry import SIZE
 
-MOST_SAMPLES = 64
+MOST_SAMPLES = 256
 _POWERS = [(y, degree - y) for degree in range(5) for y in range(degree + 1)]
 
 

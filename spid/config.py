@@ -118,8 +118,8 @@ class DaqSettings(Strict):
 
 class CalibrationSettings(Strict):
     file: Place | None = None
-    noise: Annotated[Number, Field(gt=0, le=100)] = 0.4
-    longest_pattern_us: Annotated[StrictInt, Field(ge=44, le=20_000)] = 600
+    noise: Annotated[Number, Field(gt=0, le=100)] = 0.3
+    longest_pattern_us: Annotated[StrictInt, Field(ge=44, le=20_000)] = 1060
 
 
 class Curve(Strict):

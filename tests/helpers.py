@@ -45,7 +45,7 @@ def make_bundle(folder, **replacements):
         "reconstructor": onnx_model("reconstructor", [synthesis], planes=SYNTHESIS.T.reshape(-1, 1, CELL, CELL)),
         "colourist": onnx_model("colourist", [helper.make_node("Concat", ["luma"] * 3, ["out"], axis=1)]),
     }
-    write_bundle(folder, "stand-in", models | replacements, 6, Thresholds(hold=(0.5,) * 5, fill=0.5, fringe=0.5))
+    write_bundle(folder, "stand-in", models | replacements, 6, Thresholds(hold=(0.5,) * 5, fill=0.5, late=0.5))
     return str(folder)
 
 

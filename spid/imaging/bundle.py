@@ -62,7 +62,7 @@ class Geometry(Strict):
 class Thresholds(Strict):
     hold: tuple[Probability, Probability, Probability, Probability, Probability]  # for each level from 1 to 5
     fill: Probability  # a cell this likely to show a target is filled
-    fringe: Probability  # and so is one this likely that touches such a cell
+    late: Probability  # and so is one this likely to have been measured in too much detail
 
 
 class Manifest(Strict):

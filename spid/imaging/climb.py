@@ -6,8 +6,9 @@ import numpy as np
 
 from spid.arrays import Bools, Floats, Ints
 from spid.imaging.geometry import CELL, CELLS, LUMA
-from spid.imaging.planes import PLANE_LEVELS, PLANES, QUADRANT_CODES, SYNTHESIS, codes_for
+from spid.imaging.planes import NORMS, PLANE_LEVELS, PLANES, QUADRANT_CODES, SYNTHESIS, codes_for
 
+_DETAIL_NOISE = 2.6  # the variance of a doubled, half-lit reading, over that of a fully lit one
 _HALF_SIZE = SYNTHESIS.T.reshape(PLANES, CELL // 2, 2, CELL // 2, 2).mean(axis=(2, 4)).reshape(PLANES, -1)
 
 
@@ -51,6 +52,7 @@ class Climb:
         self.levels = np.zeros((blocks, CELLS), np.int8)
         self.coefficients = np.zeros((channels, blocks, CELLS, PLANES), np.float32)
         self.precision = np.zeros((blocks, CELLS, PLANES), np.float32)
+        self._block_variance = np.zeros(blocks, np.float32)
         self._block_sums = np.zeros((channels, blocks), np.float32)
         self._quadrant_sums = np.zeros((channels, blocks, 4), np.float32)
 
@@ -92,6 +94,7 @@ class Climb:
         blocks, planes = np.nonzero(order.planes)
         cells, levels = order.cells[blocks], order.levels[blocks]
         self._block_sums[:, blocks[levels == 0]] = values[:, levels == 0, 0]
+        self._block_variance[blocks[levels == 0]] = variance[levels == 0]
         coarse, quadrants = np.nonzero(cells.reshape(-1, 4, 4).any(axis=-1) & (levels == 1)[:, None])
         self._quadrant_sums[:, blocks[coarse], quadrants] = values[:, coarse, 4 * quadrants]
 
@@ -124,6 +127,11 @@ class Climb:
     def known(self) -> Bools:
         """`[block, cell, plane]`: measured."""
         return self.precision > 0
+
+    @property
+    def fresh_variance(self) -> Floats:
+        """`[block, plane]`: about the noise variance of one measurement with all codes, going by the block's sum."""
+        return np.outer(self._block_variance * NORMS[0] ** 2 * _DETAIL_NOISE / CELLS, NORMS**-2)
 
     @property
     def luma(self) -> Floats:

@@ -1,6 +1,9 @@
 """The ladder's shapes; which of them an order needs; and what their readings say."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from spid.arrays import Bools, Floats, Ints
 from spid.imaging.climb import Order
@@ -11,6 +14,7 @@ from spid.imaging.rig import ALL_ON, Readings
 # Mirrors come on in opposite pairs, so that a slope of light across a pixel cancels.
 _PAIRS = np.array([[2, 0, 3], [1, -1, 1], [3, 0, 2]])
 _REFERENCE_EVERY = 8  # planes; a moving scene changes the all-on reading
+_INTERPOLATED = 0.6  # of a reference's noise variance
 _SHORT_RUN = 2  # planes that need no second reference after them
 
 
@@ -58,9 +62,30 @@ class Coded:
             (places - before) / np.maximum(after - before, 1) * (self.blocks[after] == self.blocks) * (after > before)
         )
         light = readings.values
-        table = np.zeros((len(light) + 1, *self._used.shape), np.float32)
-        table[:-1, self._used] = 2 * light - light[:, before] * (1 - share) - light[:, after] * share
-        table[-1, self._used] = 4 * readings.variance + readings.variance[before]
-        table = table[..., 1:-1]
-        scale = 1 / (self._codes.sum(axis=1, dtype=np.float32) * NORMS[self._planes])
-        return table[:-1] @ CODES * scale[:, None], table[-1].sum(axis=1) * scale**2
+        signed = self._table(2 * light - light[:, before] * (1 - share) - light[:, after] * share)
+        counts = self._codes.sum(axis=1, dtype=np.float32)
+        anchors = self._table(before[None])[0].max(axis=1).astype(int)
+        signed -= self._reference_errors(signed, anchors, readings.variance)[..., None] * self._codes
+        scale = 1 / (counts * NORMS[self._planes])
+        return signed @ CODES * scale[:, None], self._table(4 * readings.variance[None])[0].sum(axis=1) * scale**2
+
+    def _table(self, values: NDArray[Any]) -> Floats:
+        """`[n, pattern]` as `[n, row, code]`, with 0 for the codes not shown."""
+        table = np.zeros((len(values), *self._used.shape), np.float32)
+        table[:, self._used] = values
+        return table[..., 1:-1]
+
+    def _reference_errors(self, signed: Floats, anchors: Ints, variance: Floats) -> Floats:
+        """`[channel, row]`: the noise of each row's reference.
+
+        It shifts all readings that share the reference alike, whereas a plane's own readings scatter around zero.
+        """
+        full = self._codes.all(axis=1) & (self._planes > 0)
+        weights = full * CELLS / np.maximum(signed.var(axis=-1, ddof=1), 1e-12)
+        prior = _INTERPOLATED * variance[anchors]
+        totals, sums = (
+            np.stack([np.bincount(anchors, row)[anchors] for row in rows])
+            for rows in (weights, weights * signed.mean(axis=-1))
+        )
+        errors: Floats = prior * sums / (prior * totals + 1)
+        return errors

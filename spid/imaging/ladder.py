@@ -11,7 +11,7 @@ from spid.imaging.coding import Coded
 from spid.imaging.geometry import BLOCKS, CELL, CELLS, GRID, SIZE, blocked, cell_map, enlarge, gridded, join_cells
 from spid.imaging.guard import Guard
 from spid.imaging.planes import NORMS
-from spid.imaging.spending import choose, thrift_for
+from spid.imaging.spending import choose, thrift_for, worth_in_noise
 
 FILL = 128
 _STICKINESS = 3  # how much safer than usual a cell must look if the last frame held it
@@ -25,14 +25,6 @@ class Picture:
 
     image: Bytes  # [y, x] or [y, x, channel]
     masked: Bools  # [cell row, cell column]: filled with flat grey
-
-
-def touching(cells: Bools) -> Bools:
-    """The cells of a map, and their eight neighbours."""
-    padded = np.pad(cells, 1)
-    rows = padded[:-2] | padded[1:-1] | padded[2:]
-    grown: Bools = rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]
-    return grown
 
 
 class Ladder:
@@ -60,7 +52,7 @@ class Ladder:
                 climb.absorb(coded.order, *coded.decode(guard.show(coded.order.cells, coded.shapes, coded.blocks)))
                 chances = self._chances(climb, rig.flat)
         self._held = chances >= limits
-        return self._picture(climb, cell_map(chances.max(axis=-1)), rig.flat)
+        return self._picture(climb, self._to_fill(climb, chances) | ~cell_map(climb.lit), rig.flat)
 
     def _chances(self, climb: Climb, flat: Floats) -> Floats:
         """`[block, cell, level - 1]`: how likely it is that the level would show a target in too much detail."""
@@ -71,13 +63,13 @@ class Ladder:
         return blocked(0.5 + 0.5 * np.tanh(logits / 2))
 
     def _plan(self, climb: Climb, permits: Ints, risk: Floats, guard: Guard, number: int) -> Coded:
-        gain = np.ones_like(climb.precision)
+        gain, again = np.ones_like(climb.precision), np.zeros_like(climb.precision)
         if number > _UNPLANNED_ROUNDS:
             log_gain = self.bundle.networks["planner"](coefficients=gridded(climb.luma), noise=gridded(climb.noise))
-            gain = blocked(np.exp(log_gain.clip(-30, 10)))
+            gain, again = worth_in_noise(climb, blocked(np.exp(log_gain.clip(-30, 10))))
         budget = guard.room
         while True:
-            order = choose(climb, permits, risk, gain, budget, thrift_for(number, self.bundle.manifest.rounds))
+            order = choose(climb, permits, risk, gain, budget, thrift_for(number, self.bundle.manifest.rounds), again)
             if not guard.can_mask:
                 whole = (order.cells == climb.lit).all(axis=1, keepdims=True)
                 order = Order(order.cells & whole, order.planes & whole, order.levels)
@@ -86,16 +78,20 @@ class Ladder:
                 return coded
             budget = max(min(budget, len(coded.shapes)) - (len(coded.shapes) - guard.room) - CELLS, 0)
 
-    def _picture(self, climb: Climb, chances: Floats, flat: Floats) -> Picture:
-        networks, thresholds = self.bundle.networks, self.bundle.manifest.thresholds
+    def _to_fill(self, climb: Climb, chances: Floats) -> Bools:
+        """The cells that surely show a target, and those that may show one and have been measured too finely for it."""
+        thresholds = self.bundle.manifest.thresholds
+        passed = chances * (climb.levels[..., None] > np.arange(RUNGS))
+        return cell_map((chances.max(axis=-1) > thresholds.fill) | (passed.max(axis=-1) > thresholds.late))
+
+    def _picture(self, climb: Climb, masked: Bools, flat: Floats) -> Picture:
+        networks = self.bundle.networks
         luma, noise = climb.luma, gridded(climb.noise)
         picture = networks["reconstructor"](coefficients=gridded(luma), noise=noise)
         if len(flat) == 3:
             chroma = gridded(climb.coefficients[::2] - luma).reshape(-1, GRID, GRID)
             noise = np.where(noise < 0, noise, noise * _CHROMA_NOISE)
             picture = networks["colourist"](coefficients=chroma, noise=noise, luma=picture)
-        masked = touching(chances > thresholds.fill) & (chances > min(thresholds.fringe, thresholds.fill))
-        masked |= ~cell_map(climb.lit)
         image = np.rint((picture / flat).clip(0, 1) * 255).astype(np.uint8)
         image[:, enlarge(masked, CELL)] = FILL
         return Picture(image[0] if len(image) == 1 else np.ascontiguousarray(image.transpose(1, 2, 0)), masked)

@@ -12,12 +12,10 @@ from spid.imaging.planes import PLANE_LEVELS, PLANES, codes_for
 _OPTION_LEVELS = np.array([1, 2, 3, 4, 5, 3, 4, 5])
 _COARSE = _OPTION_LEVELS <= 2
 _CATCH_UP = np.arange(len(_OPTION_LEVELS)) >= 5
-_OPTION_PLANES = np.where(
-    _COARSE[:, None], PLANE_LEVELS == 2, (PLANE_LEVELS > 2) & (_OPTION_LEVELS[:, None] >= PLANE_LEVELS)
-)
-_OPTION_BITS = np.packbits(_OPTION_PLANES, axis=-1).view(np.uint64)
+_OPTION_PLANES = np.maximum(_OPTION_LEVELS, 2)[:, None] >= PLANE_LEVELS
+_OPTION_BITS = np.packbits(_OPTION_PLANES & (PLANE_LEVELS > 2), axis=-1).view(np.uint64)
 _COARSE_WORTH = 4  # a coarse rung also unlocks the rungs above it
-_LEAST_GAIN = 1e-9
+_LEAST_GAIN, _LEAST_NOISE = 1e-9, 1e-7
 _REFERENCES = 2  # patterns that a block costs for taking part in a step, roughly
 
 
@@ -29,7 +27,18 @@ def _price(gain: Floats, risk: Floats, budget: int) -> float:
     return float(-np.partition(-outlook, affordable)[affordable]) if affordable < len(outlook) else 0.0
 
 
-def choose(climb: Climb, permits: Ints, risk: Floats, gain: Floats, budget: int, thrift: float) -> Order:
+def worth_in_noise(climb: Climb, error: Floats) -> tuple[Floats, Floats]:
+    """The `gain` and `again` for `choose` when readings are noisy, given the squared `error` of each coefficient."""
+    fresh = climb.fresh_variance[:, None]
+    held = 1 / np.maximum(climb.precision, 1e-10)
+    signal = np.maximum(np.square(climb.luma) - held, 0)
+    doubt = signal * held / (signal + held)
+    return error**2 / (error + fresh + _LEAST_GAIN), doubt**2 / (doubt + fresh + _LEAST_GAIN) * (fresh > _LEAST_NOISE)
+
+
+def choose(
+    climb: Climb, permits: Ints, risk: Floats, gain: Floats, budget: int, thrift: float, again: Floats | float = 0
+) -> Order:
     """Choose the next step, of about `budget` patterns at most.
 
     Args:
@@ -40,9 +49,10 @@ def choose(climb: Climb, permits: Ints, risk: Floats, gain: Floats, budget: int,
         budget: The patterns left in the frame.
         thrift: How many times the going price a plane must be worth. Above 1 keeps patterns for later steps, which
             know more; 0 spends all that is left.
+        again: As `gain`, for measuring a known coefficient once more.
     """
     known = climb.known
-    gain = np.where(known, np.float32(0), gain + np.float32(_LEAST_GAIN))
+    gain = np.where(known, again, gain + np.float32(_LEAST_GAIN))
     price = thrift * _price(gain, risk, budget)
 
     level = _OPTION_LEVELS[:, None]

@@ -1,6 +1,8 @@
 """The light that the mirrors send to the detectors, and the volts that the detectors make of it."""
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -24,6 +26,7 @@ _COUNTING_S = 44e-6  # the time over which `photoelectrons` is stated
 _WHITE = 255 * MIRRORS**2  # the response of one white pixel
 _DRIFT_PERIOD_S = 60
 _AMPLIFIER_LIMIT_V = 10
+_STOCK = 8192
 _MEMORY = 3  # earlier patterns that still show in a sample
 _DIODE_LEVEL, _DIODE_BLOCKS = 0.9, 16  # the reference diode's output and its light, in white blocks
 
@@ -32,6 +35,18 @@ def physics_of(config: Config) -> Physics:
     """The chosen rig, with the configuration's changes."""
     changes = config.simulation.model_dump(exclude_unset=True, include=set(Physics.model_fields))
     return Physics.model_validate(_RIGS[config.rig] | changes)
+
+
+@lru_cache(4)
+def _bursts(samples: int, shared: float, seed: int) -> Floats:
+    """A stock of unit Gaussian noise, `[burst, sample]`, in which neighbours correlate by `shared`.
+
+    Drawing whole bursts from it is several times cheaper than making each sample.
+    """
+    steps = np.abs(np.subtract.outer(np.arange(samples), np.arange(samples)))
+    mixing = np.linalg.cholesky(shared**steps).T.astype(np.float32)
+    half = np.random.default_rng(seed).standard_normal((_STOCK // 2, samples), np.float32) @ mixing
+    return np.vstack([half, -half])
 
 
 @dataclass(frozen=True)
@@ -50,7 +65,7 @@ class Optics:
         self._tiles = tiles
         axis = (np.arange(SIZE, dtype=np.float32) + 0.5) * 2 / SIZE - 1
         self.vignette: Floats = 1 - np.float32(physics.vignetting / 2) * np.add.outer(axis**2, axis**2)
-        self._lag_s = 1 / (2 * np.pi * physics.bandwidth_hz) if physics.bandwidth_hz else 0.0
+        self._lag_s = 1 / (2 * math.pi * physics.bandwidth_hz) if physics.bandwidth_hz else 0.0
         self.put_up(scene, 0, np.random.default_rng(0))
 
     def put_up(self, scene: Scene, now_s: float, rng: np.random.Generator) -> None:
@@ -101,29 +116,41 @@ class Optics:
         """
         physics, seconds = self.physics, showing.starts_s - self.since_s
         if channel is None:
-            signal = np.full((len(seconds), len(offsets_s)), _DIODE_LEVEL)
+            levels, weights = np.full((len(seconds), 1), _DIODE_LEVEL), np.ones((1, len(offsets_s)))
         else:
+            levels = np.lib.stride_tricks.sliding_window_view(light.levels[channel] / BLOCK**2, _MEMORY + 1)
             left = self._unsettled(np.add.outer(np.arange(_MEMORY)[::-1] * showing.period_s, offsets_s))
             weights = np.diff(left, axis=0, prepend=0, append=1)
-            signal = np.lib.stride_tricks.sliding_window_view(light.levels[channel], _MEMORY + 1) @ (weights / BLOCK**2)
-        if physics.drift_per_s:
-            turn = 2 * np.pi / _DRIFT_PERIOD_S
-            signal *= 1 + physics.drift_per_s / turn * np.sin(turn * seconds)[:, None]
-        if physics.flicker:
-            phases, later = (np.exp(2j * np.pi * physics.flicker_hz * s) for s in (seconds, offsets_s))
-            signal *= 1 + physics.flicker * (np.outer(phases.imag, later.real) + np.outer(phases.real, later.imag))
-        noise = np.zeros(signal.shape, np.float32)
+        turn = 2 * np.pi / _DRIFT_PERIOD_S
+        levels = levels * (1 + physics.drift_per_s / turn * np.sin(turn * seconds)[:, None])
+        if physics.flicker:  # sin(a + b) splits into terms of the pattern and of the sample
+            phases, later = (np.exp(2j * np.pi * physics.flicker_hz * s) for s in (seconds[:, None], offsets_s))
+            levels = np.hstack([levels, physics.flicker * levels * phases.imag, physics.flicker * levels * phases.real])
+            weights = np.vstack([weights, weights * later.real, weights * later.imag])
+        mean_noise: Floats = np.zeros(len(seconds))
+        if physics.photoelectrons or physics.amplifier_noise:
+            volts = levels.astype(np.float32) @ weights.astype(np.float32)
+            noise = self._noise(volts, offsets_s, _DIODE_BLOCKS if channel is None else 1)
+            volts += noise
+            mean_noise = noise @ np.full(len(offsets_s), BLOCK**2 / len(offsets_s), np.float32)
+        else:
+            volts = levels @ weights
+        volts *= physics.white_v
+        volts += physics.offset_v
+        return volts.clip(-_AMPLIFIER_LIMIT_V, _AMPLIFIER_LIMIT_V, volts), mean_noise
+
+    def _noise(self, signal: Floats, offsets_s: Floats, blocks: int) -> Floats:
+        """Shot and amplifier noise for a signal, `[pattern, sample]`, that stands for the light of so many blocks."""
+        # Behind one pole, a sample counts the photons of twice its time constant, and shares some with the next.
+        physics, lag_s = self.physics, max(self._lag_s, 1e-6)
+        shared = float(np.exp((offsets_s[0] - offsets_s[1]) / lag_s).round(6)) if len(offsets_s) > 1 else 0.0
+        shot, amplifier = (_bursts(len(offsets_s), share, seed) for seed, share in enumerate((shared, 0.0)))
+        noise: Floats = amplifier[self.rng.integers(len(amplifier), size=len(signal))]
+        noise *= physics.amplifier_noise
         if physics.photoelectrons:
-            # Behind one pole, a sample counts the photons of twice its time constant, and shares some with the next.
-            lag_s = max(self._lag_s, 1e-6)
-            counted = physics.photoelectrons * 2 * lag_s / _COUNTING_S * (_DIODE_BLOCKS if channel is None else 1)
-            mixing = np.linalg.cholesky(np.exp(-np.abs(np.subtract.outer(offsets_s, offsets_s)) / lag_s) / counted)
-            noise += self.rng.standard_normal(signal.shape, np.float32) @ mixing.T.astype(np.float32)
-            noise *= np.sqrt(signal.astype(np.float32).clip(0))
-        if physics.amplifier_noise:
-            noise += self.rng.standard_normal(signal.shape, np.float32) * np.float32(physics.amplifier_noise)
-        volts = ((signal + noise) * physics.white_v + physics.offset_v).clip(-_AMPLIFIER_LIMIT_V, _AMPLIFIER_LIMIT_V)
-        return volts, noise @ np.full(len(offsets_s), BLOCK**2 / len(offsets_s), np.float32)
+            deviation = np.sqrt(np.abs(signal) / (physics.photoelectrons * blocks * 2 * lag_s / _COUNTING_S))
+            noise += deviation * shot[self.rng.integers(len(shot), size=len(signal))]
+        return noise
 
     def _unsettled(self, seconds: Floats) -> Floats:
         """The share of a step that has not reached the output yet: the mirrors' ramp, through the detector's pole."""

@@ -53,7 +53,7 @@ class Still:
         self.pixels = self._picture = _square(image, SIZE, colour)
         if min(image.size) > SIZE:
             # A larger photo has detail inside a pixel, which single mirrors can see.
-            fine = _square(image, _FINE, colour)
+            fine = _square(image if colour else image.convert("L"), _FINE, colour)
             means = sum(fine[:, y::MIRRORS, x::MIRRORS] for y in range(MIRRORS) for x in range(MIRRORS)) / MIRRORS**2
             self._picture = fine + enlarge(self.pixels - means, MIRRORS)
 
