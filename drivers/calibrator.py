@@ -224,4 +224,4 @@ class Calibrator:
         return self._head.play(np.r_[np.where(on, ALL_ON, DARK), DARK], np.r_[places, places[-1]])[:, :-1]
 
     def _steady(self, on: Bools, blocks: Ints | None = None) -> Floats:
-        return steadied(self._volts(on, blocks), self._offsets_v, self._reference)[: len(self._offsets_v)]
+        return steadied(self._volts(on, blocks), self._offsets_v, self._reference)

@@ -20,13 +20,14 @@ _DIMMEST_LIGHTING = 0.1
 
 def steadied(volts: Floats, offsets_v: Floats, reference: Reference | None) -> Floats:
     """The detectors' volts as they would be in steady light. The reference diode, if any, is the last row."""
+    light: Floats = volts[: len(offsets_v)] - offsets_v[:, None]
     if not reference:
-        return volts - offsets_v[:, None]
+        return light
     lighting = (volts[-1] - reference.offset_v) / reference.level_v
     if lighting.min() < _DIMMEST_LIGHTING:
         raise CaptureError(Cause.LIGHT, "the reference diode is dark; switch the lights on, and check its cable")
-    steady: Floats = (volts[:-1] - offsets_v[:, None]) / lighting
-    return steady
+    light /= lighting
+    return light
 
 
 def unlagged(light: Floats, taps: list[float]) -> Floats:

@@ -38,7 +38,7 @@ def _plot(pen: ImageDraw.ImageDraw, left: int, points: Sequence[tuple[float, flo
     spots = list(zip(across, _MARGIN + _SIDE * (1 - ys / top), strict=True))
     pen.rectangle((left, _MARGIN, left + _SIDE, _MARGIN + _SIDE), outline="grey")
     pen.line((at, _MARGIN, at, _MARGIN + _SIDE), _CHOICE)
-    pen.text((at + 4, _MARGIN + _SIDE - 20), f"{chosen:g} us", _CHOICE)
+    pen.text((at - 4, _MARGIN + 4), f"{chosen:g} us", _CHOICE, anchor="ra")
     pen.line(spots, _LINE, 2)
     for spot in spots:
         pen.circle(spot, 3, _LINE)

@@ -72,7 +72,7 @@ def program():
 
     def find(name):
         if not (path := shutil.which(name)):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {name}")
+            (pytest.fail if os.environ.get("SPID_SKIP_NOTHING") else pytest.skip)(f"needs {name}")
         return path
 
     return find

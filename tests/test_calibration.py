@@ -22,16 +22,17 @@ from spid.sim.scenes import open_scene
 from spid.sim.simulator import Simulator
 
 
-def score(rig_name, **settings):
-    with studio(rig=rig_name, **settings) as rig:
-        rig.put_up(scene := open_scene(ASTRONAUT, False))
-        return psnr(rig.take().image, scene.pixels[0])
+def score(rig_name, colour=False, **settings):
+    with studio(rig=rig_name, colour=colour, **settings) as rig:
+        rig.put_up(scene := open_scene(ASTRONAUT, colour))
+        return psnr(rig.take().image, scene.pixels.transpose(1, 2, 0).squeeze())
 
 
-def test_realistic_rigs_come_close_to_the_ideal_one():
-    ideal = score("ideal")
-    assert ideal - 3 < score("lab") < ideal
-    assert ideal - 6 < score("dim") < ideal - 1
+@pytest.mark.parametrize("colour", [False, True])
+def test_realistic_rigs_come_close_to_the_ideal_one(colour):
+    ideal = score("ideal", colour)
+    assert ideal - 1.5 < score("lab", colour) < ideal
+    assert ideal - 6 < score("dim", colour) < ideal - 1
 
 
 @pytest.mark.parametrize("flicker_hz", [100, 120])
@@ -76,6 +77,9 @@ def test_the_scene_moves_during_a_frame(tmp_path):
         head.dmd.set_mask(head.lit)
         levels = head.play(np.r_[np.zeros(50_000, int), DARK], np.zeros(50_001, int))[0] / 4 * 255
     assert levels[[100, 23_000, 46_000]] == pytest.approx([50, 150, 50], abs=3)  # at 0 s, 1 s, and looped at 2 s
+    video = open_scene(tmp_path / "fade.mp4", False)
+    assert video.picture(video.moments(np.array([1e6 + 1]))[0]).mean() == pytest.approx(150, abs=6)
+    video.close()
 
 
 def test_calibrate_stores_what_it_measured_and_capture_uses_it(tmp_path):

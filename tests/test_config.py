@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+from spid.calibration import load_calibration
 from spid.config import Config, load_config
 from spid.errors import InputError
 
@@ -45,3 +48,11 @@ def test_a_mistake_is_named(tmp_path, data, words):
     (path := tmp_path / "spid.toml").write_bytes(data)
     with pytest.raises(InputError, match=words):
         load_config(path)
+
+
+def test_files_of_the_first_release_still_open():
+    config = load_config(Path(__file__).with_name("stored") / "spid-1.toml")
+    calibration = load_calibration(config, simulated=True)
+    assert (config.name, config.privacy.zones[0].box, config.daq.reference) == ("entrance", (192, 0, 256, 96), "ai3")
+    assert (calibration.timing.pattern_us, calibration.reference.input) == (1060, "ai3")
+    assert calibration.detectors[0].flat_field()[0, 0] == pytest.approx(0.6, abs=0.02)

@@ -13,7 +13,8 @@ from spid import Subscriber
 from spid.addresses import control_address
 from spid.errors import InputError, SpidError
 from spid.service.control import ask
-from spid.testing import SimulatedCamera
+from spid.service.daemon import Daemon, Stage
+from spid.testing import SimulatedCamera, free_endpoint
 
 
 def test_status_pause_and_resume(camera):
@@ -109,3 +110,13 @@ def test_bad_and_flooding_messages_are_refused_and_capture_goes_on(camera):
     status = wait_until(lambda: answers_again(camera))
     assert status["frames"] > before
     assert (status["state"], sum(status["drops"].values())) == ("running", 0)
+
+
+def test_a_second_daemon_on_the_same_rig_is_refused(camera):
+    config = camera.simulator.config.model_copy(update={"endpoint": free_endpoint()})
+    camera.command("pause")
+    with pytest.raises(SpidError, match="another program holds"):
+        Daemon(config, camera.simulator.vendors, lambda: config, Stage()).run()
+    camera.command("resume")
+    with Subscriber(camera.endpoint) as frames:
+        assert frames.receive(30).header["anonymized"]

@@ -3,6 +3,7 @@ import pytest
 from helpers import COFFEE, psnr, random_pixels, still, studio
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from spid.drivers.rig import CalibratedRig
 from spid.imaging.climb import Climb
@@ -10,7 +11,7 @@ from spid.imaging.coding import Coded
 from spid.imaging.geometry import blocked, gridded, join_cells, split_cells
 from spid.imaging.planes import CODES, PLANE_LEVELS, codes_for
 from spid.imaging.spending import choose
-from spid.sim.scenes import open_scene
+from spid.sim.scenes import Still, open_scene
 from spid.tools.train.twin import Twin
 
 seeds = st.integers(0, 2**32)
@@ -62,7 +63,7 @@ def test_the_training_twin_equals_the_simulated_rig():
         def measure(order):
             coded = Coded(order)
             rig.set_mask(order.cells)
-            climb.absorb(order, *coded.decode(rig.play(coded.shapes, coded.blocks)))
+            climb.absorb(*coded.decode(rig.play(coded.shapes, coded.blocks)))
 
         measure(climb.first_order())
         for _, _, order in random_orders(climb, rng):
@@ -95,3 +96,20 @@ def test_plain_imaging_improves_with_the_rate(colour):
     assert scores[0] > 27
     assert scores[1] > scores[0] + 6
     assert (frame.header["anonymized"], frame.header["model"], frame.mask.any()) == (False, "none", False)
+
+
+class Jumping(Still):
+    """Two flat greys in turn, twenty times a second."""
+
+    def moments(self, seconds):
+        return (seconds * 20).astype(int) % 2
+
+    def picture(self, moment):
+        return self.pixels + 80 * moment
+
+
+def test_motion_during_a_frame_makes_no_false_texture(stand_in):
+    with studio(stand_in) as rig:
+        rig.put_up(Jumping(Image.new("L", (256, 256), 90), False))
+        cells = split_cells(rig.take().image.astype(int))
+    assert np.ptp(cells, axis=-1).max() <= 1

@@ -5,6 +5,7 @@ import pytest
 from helpers import ASTRONAUT, HELD, HELD_BOX, coarse_pixels, psnr, random_pixels, still, studio
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from spid.camera import Camera
 from spid.clock import VirtualClock
@@ -14,7 +15,7 @@ from spid.drivers.dmd import Dmd
 from spid.errors import CaptureError, Cause
 from spid.imaging.geometry import CELL, cells_under, enlarge
 from spid.imaging.guard import Guard
-from spid.sim.scenes import open_scene
+from spid.sim.scenes import Still, open_scene
 from spid.sim.simulator import Simulator
 
 
@@ -176,3 +177,21 @@ def test_a_dark_scene_is_captured_without_relying_on_an_unchecked_mask(stand_in,
     assert evidence.pitches()[HELD].min() >= 16
     # Block 18 is partly held. With no other light to check a mask by, the rest of it stays coarse too.
     assert (np.abs(frame.image.astype(int) - pixels)[~frame.mask].max() <= 2) == (lit_blocks != [18])
+
+
+class Entrance(Still):
+    """A dark wall, before which a portrait appears once the wall's cells have been released."""
+
+    def moments(self, seconds):
+        return (seconds > 0.17).astype(int)
+
+    def picture(self, moment):
+        return self.pixels if moment else random_pixels()[None] / 8
+
+
+def test_a_face_that_enters_released_cells_starts_their_ladder_again():
+    with studio("face") as rig:
+        rig.put_up(scene := Entrance(Image.open(ASTRONAUT).crop((130, 20, 330, 220)), False))
+        frame = rig.take()
+    assert frame.mask[100:170, 90:150].mean() > 0.8
+    assert psnr(frame.image[~frame.mask], scene.pixels[0][~frame.mask]) > 14, "new detail lies over the old wall"

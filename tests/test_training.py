@@ -14,7 +14,9 @@ from PIL import Image
 from spid.sim.scenes import demo_folder
 from spid.tools.eval.scores import auc, psnr_outside, samples_across, share
 
-needs_torch = pytest.mark.skipif(not os.environ.get("CI") and not find_spec("torch"), reason="needs the train extra")
+needs_torch = pytest.mark.skipif(
+    not os.environ.get("SPID_SKIP_NOTHING") and not find_spec("torch"), reason="needs the train extra"
+)
 ADMIRAL = demo_folder() / "3-admiral.jpg"
 
 

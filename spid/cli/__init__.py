@@ -1,6 +1,7 @@
 """The `spid` command. Each command imports what it needs when it runs, so that the others start quickly."""
 
 import errno
+import io
 import signal
 import sys
 from importlib.metadata import version
@@ -13,7 +14,13 @@ from spid.cli.common import printable
 from spid.errors import InputError, SpidError
 from spid.logs import configure_logs
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 120},
+)
 for _group in (cameras, clients, rigs, studies):
     app.add_typer(_group.app)
 
@@ -34,6 +41,8 @@ def _start(
 def main() -> None:
     """Run a command, and turn each failure that spid can explain into one line."""
     configure_logs()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="spid")

@@ -119,7 +119,7 @@ def run(
 @app.command()
 def capture(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the frames and their headers.")],
-    more: Annotated[list[Path] | None, typer.Argument(metavar="[SCENE]...", help="More scenes for --sim.")] = None,
+    more: Annotated[list[Path] | None, typer.Argument(metavar="SCENE", help="More scenes for --sim.")] = None,
     sim: Annotated[
         list[Path] | None, typer.Option(metavar="SCENE", help="Use the simulated rig, with images, videos or folders.")
     ] = None,

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 Sim = Annotated[bool, typer.Option("--sim", help="Use the simulated rig.")]
-SceneFile = Annotated[Path | None, typer.Argument(metavar="[SCENE]", help="What it looks at. Default: a white target.")]
+SceneFile = Annotated[Path | None, typer.Argument(metavar="SCENE", help="What it looks at. Default: a white target.")]
 
 
 def _simulate(config: Config, sim: bool, path: Path | None, rig: RigName | None) -> "tuple[Simulator, Scene] | None":

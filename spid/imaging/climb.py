@@ -9,6 +9,11 @@ from spid.imaging.geometry import CELL, CELLS, LUMA
 from spid.imaging.planes import NORMS, PLANE_LEVELS, PLANES, QUADRANT_CODES, SYNTHESIS, codes_for
 
 _DETAIL_NOISE = 2.6  # the variance of a doubled, half-lit reading, over that of a fully lit one
+_CHANGE, _NOISE_LIMIT = 0.02, 8  # in the mean of a block's open cells: a share of white, and standard deviations
+_QUORUM, _LIGHTING_RANGE = (
+    8,
+    (0.85, 1.15),
+)  # so many blocks that change alike, and no further, show a drift of the light
 _HALF_SIZE = SYNTHESIS.T.reshape(PLANES, CELL // 2, 2, CELL // 2, 2).mean(axis=(2, 4)).reshape(PLANES, -1)
 
 
@@ -109,6 +114,27 @@ class Climb:
 
         reached = np.minimum(order.levels, (order.planes * PLANE_LEVELS).max(axis=1))
         self.levels = np.maximum(self.levels, order.cells * reached[:, None]).astype(np.int8)
+        self._share_out_pools()
+
+    def forget_changed(self, order: Order, sums: Floats) -> None:
+        """Send each block whose content has changed back to the foot of the ladder.
+
+        Its cells were released for what was there before, so their detail may now be a face's.
+
+        Args:
+            order: The latest order.
+            sums: `[channel, block]`, plane 0 summed over the order's open cells as it ended.
+        """
+        checked = order.cells.any(axis=1) & (order.levels > 2)
+        expected = (self.coefficients[..., 0] * order.cells).sum(axis=-1)
+        bright = checked & (expected.mean(axis=0) > CELL / 2)
+        lighting = np.median(sums[:, bright].sum(0) / expected[:, bright].sum(0)) if bright.sum() >= _QUORUM else 1.0
+        surplus = sums - np.clip(lighting, *_LIGHTING_RANGE) * expected
+        limit = _CHANGE * CELL * order.cells.sum(axis=1) + _NOISE_LIMIT * np.sqrt(self._block_variance)
+        changed = checked & (np.abs(surplus).max(axis=0) > limit)
+        self.levels[changed] = self.precision[changed] = 0
+        self.coefficients[:, changed] = self._quadrant_sums[:, changed] = 0
+        self._block_sums[:, changed] += surplus[:, changed]
         self._share_out_pools()
 
     def _share_out_pools(self) -> None:

@@ -1,5 +1,6 @@
 """The ladder's shapes; which of them an order needs; and what their readings say."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from spid.imaging.rig import ALL_ON, Readings
 # Mirrors come on in opposite pairs, so that a slope of light across a pixel cancels.
 _PAIRS = np.array([[2, 0, 3], [1, -1, 1], [3, 0, 2]])
 _REFERENCE_EVERY = 8  # planes; a moving scene changes the all-on reading
-_INTERPOLATED = 0.6  # of a reference's noise variance
-_SHORT_RUN = 2  # planes that need no second reference after them
+_STILL = 3  # white pixels by which it may change from one reference to the next
+_NOISE_LIMIT = 5  # standard deviations
+_INTERPOLATED = 0.6  # the noise variance between two references, over that of one
 
 
 def ladder_shapes() -> Bools:
@@ -46,28 +48,40 @@ class Coded:
         rank = (order.planes.cumsum(axis=1) - 1)[self._blocks, self._planes]
         last = rank == order.planes.sum(axis=1)[self._blocks] - 1
         # Each plane is a row of a reference, its codes, and a reference. Plane 0's first code is one itself.
-        before, after = (rank % _REFERENCE_EVERY == 0) & (self._planes > 0), last & (rank >= _SHORT_RUN)
-        self._used = np.column_stack([before, self._codes, after])
+        before = (rank % _REFERENCE_EVERY == 0) & (self._planes > 0)
+        self._used = np.column_stack([before, self._codes, last])
         rows, slots = np.nonzero(self._used)
         self.shapes: Ints = np.where((slots == 0) | (slots > CELLS), ALL_ON, self._planes[rows] * CELLS + slots - 1)
         self.blocks: Ints = self._blocks[rows]
 
-    def decode(self, readings: Readings) -> tuple[Floats, Floats]:
-        """The values and variances for `Climb.absorb`."""
-        places = np.arange(len(self.shapes))
+    def decode(self, readings: Readings) -> tuple[Order, Floats, Floats]:
+        """The arguments for `Climb.absorb`. Planes that motion has spoilt are left out, as if never shown."""
+        light, places = readings.values, np.arange(len(self.shapes))
         references = np.flatnonzero(self.shapes == ALL_ON)
         previous = np.searchsorted(references, places, side="right") - 1
         before, after = references[previous], references[np.minimum(previous + 1, len(references) - 1)]
-        share = (
-            (places - before) / np.maximum(after - before, 1) * (self.blocks[after] == self.blocks) * (after > before)
-        )
-        light = readings.values
+        share = (places - before) / np.maximum(after - before, 1)
         signed = self._table(2 * light - light[:, before] * (1 - share) - light[:, after] * share)
-        counts = self._codes.sum(axis=1, dtype=np.float32)
         anchors = self._table(before[None])[0].max(axis=1).astype(int)
         signed -= self._reference_errors(signed, anchors, readings.variance)[..., None] * self._codes
-        scale = 1 / (counts * NORMS[self._planes])
-        return signed @ CODES * scale[:, None], self._table(4 * readings.variance[None])[0].sum(axis=1) * scale**2
+        scale = 1 / (self._codes.sum(axis=1, dtype=np.float32) * NORMS[self._planes])
+        values, variance = (
+            signed @ CODES * scale[:, None],
+            self._table(4 * readings.variance[None])[0].sum(1) * scale**2,
+        )
+
+        change = np.square((light[:, after[anchors]] - light[:, anchors]).mean(axis=0))
+        steady = change < _STILL**2 + _NOISE_LIMIT**2 * 2 * readings.variance[anchors]
+        planes = np.zeros_like(self.order.planes)
+        planes[self._blocks, self._planes] = steady
+        return replace(self.order, planes=planes), values[:, steady], variance[steady]
+
+    def sums(self, readings: Readings) -> Floats:
+        """The argument for `Climb.forget_changed`: each block's last reference."""
+        sums = np.zeros((len(readings.values), len(self.order.planes)), np.float32)
+        last = np.diff(self.blocks, append=-1) != 0
+        sums[:, self.blocks[last]] = readings.values[:, last] / NORMS[0]
+        return sums
 
     def _table(self, values: NDArray[Any]) -> Floats:
         """`[n, pattern]` as `[n, row, code]`, with 0 for the codes not shown."""

@@ -49,7 +49,9 @@ class Ladder:
             permits = climb.permits(risk)
             coded = self._plan(climb, permits, risk, guard, number)
             if len(coded.shapes):
-                climb.absorb(coded.order, *coded.decode(guard.show(coded.order.cells, coded.shapes, coded.blocks)))
+                readings = guard.show(coded.order.cells, coded.shapes, coded.blocks)
+                climb.absorb(*coded.decode(readings))
+                climb.forget_changed(coded.order, coded.sums(readings))
                 chances = self._chances(climb, rig.flat)
         self._held = chances >= limits
         return self._picture(climb, self._to_fill(climb, chances) | ~cell_map(climb.lit), rig.flat)

@@ -151,6 +151,11 @@ class Daemon:
 
     def _carry_out(self, camera: Camera, request: Config | bool, done: Future[Reply]) -> None:
         if isinstance(request, Config):
+            try:
+                check_reload(self.config, request)  # again, for an earlier reload may have come in between
+            except SpidError as error:
+                done.set_exception(error)
+                return
             self._notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
             camera.change(request)
             self.config = request

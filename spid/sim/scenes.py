@@ -77,7 +77,7 @@ class Video:
 
     def __init__(self, path: Path, colour: bool) -> None:
         self._path, self._colour = path, colour
-        self._looped = False
+        self._length_s = self._skipped_s = 0.0  # the length is known after one pass
         self._frames = self._decode()
         self._next = next(self._frames)
         self._frame, self._picture = self._next[1], self._convert(self._next[1])
@@ -87,14 +87,16 @@ class Video:
 
     def picture(self, moment: int) -> Floats:
         frame = self._frame
-        while self._next[0] <= moment / self._TICKS_PER_S:
+        while (behind_s := moment / self._TICKS_PER_S - self._skipped_s - self._next[0]) >= 0:
+            if 0 < self._length_s < behind_s:  # after a pause, whole loops need no decoding
+                self._skipped_s += behind_s // self._length_s * self._length_s
             frame, self._next = self._next[1], next(self._frames)
         if frame is not self._frame:
             self._frame, self._picture = frame, self._convert(frame)
         return self._picture
 
     def is_over(self) -> bool:
-        return self._looped
+        return self._length_s > 0
 
     def close(self) -> None:
         self._frames.close()
@@ -118,7 +120,8 @@ class Video:
                         raise IndexError
             except (av.FFmpegError, IndexError, OSError):
                 raise InputError(f"{self._path}: not an image or video that can be read; is it whole?") from None
-            start, self._looped = start + elapsed + step, True
+            self._length_s = elapsed + step
+            start += self._length_s
 
     def _convert(self, frame: av.VideoFrame) -> Floats:
         width = frame.width * self._aspect

@@ -1,0 +1,24 @@
+"""Draws the README's picture: python docs/make_picture.py"""
+
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+from spid.capture import Studio
+from spid.config import load_config
+from spid.service.stages import pitch_picture
+from spid.sim.scenes import demo_folder, open_scene
+
+with Studio(load_config(colour=True)) as studio:
+    studio.put_up(scene := open_scene(demo_folder() / "1-astronaut.jpg", colour=True))
+    evidence, frame = studio.gather_evidence(), studio.take()
+panels = {
+    "The scene": scene.pixels.transpose(1, 2, 0).astype("uint8"),
+    "The mask: red stays coarse": pitch_picture(evidence),
+    "The published frame": frame.image,
+}
+page = Image.new("RGB", (3 * 264 - 8, 282), "white")
+for n, (caption, picture) in enumerate(panels.items()):
+    page.paste(Image.fromarray(picture), (264 * n, 0))
+    ImageDraw.Draw(page).text((264 * n + 128, 262), caption, "black", anchor="ma", font_size=14)
+page.save(Path(__file__).with_name("scene-mask-frame.png"), optimize=True)
