@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spid.arrays import Bools, Floats, Ints
-from spid.calibration import MOST_SAMPLES, Calibration, Detector, Reference, Timing, flat_terms
+from spid.calibration import DIMMEST_FLAT, MOST_SAMPLES, Calibration, Detector, Reference, Timing, flat_terms
 from spid.config import Config
 from spid.drivers.head import Head
 from spid.drivers.layout import DARK
@@ -25,7 +25,7 @@ _TAPS = 4
 _HEADROOM = 1.15
 _STEADY = 0.002  # flicker under this share needs no remedy
 _TYPICAL_PIXELS = BLOCK**2 / 4  # a mid-grey block under a pattern that is half on
-_BLANK = 0.03
+_BLANK, _WORST_CONDITION = 0.03, 300
 _NEEDS_TARGET = "calibration needs a blank, evenly lit white target that fills the view"
 
 
@@ -188,13 +188,16 @@ class Calibrator:
         terms = flat_terms()
         design = (split_cells(terms).sum(axis=-1, dtype=float) * self._head.lit).sum(axis=-1)[:, seen]
         # Where zones hide part of the view, leave out the terms that the rest cannot settle.
-        count = next(n for n in range(len(terms), 0, -1) if np.linalg.cond(design[:n]) < 300 and n <= seen.sum())
+        kept = [0]
+        for term in range(1, len(terms)):
+            if len(kept) < seen.sum() and np.linalg.cond(design[[*kept, term]]) < _WORST_CONDITION:
+                kept.append(term)
         weights = np.zeros((len(sums), len(terms)))
-        weights[:, :count] = np.linalg.lstsq(design[:count].T, sums.T)[0].T
-        fields = np.tensordot(weights, terms, 1).reshape(len(sums), -1)
+        weights[:, kept] = np.linalg.lstsq(design[kept].T, sums.T)[0].T
+        fields = split_cells(np.tensordot(weights, terms, 1))[:, self._head.lit].reshape(len(sums), -1)
         pixels_v = np.sign(sums.sum(axis=1)) * np.abs(fields).max(axis=1)
         self.findings.unevenness = float(((weights @ design - sums).std(axis=1) / np.abs(sums).mean(axis=1)).max())
-        if self.findings.unevenness > _BLANK or (fields / pixels_v[:, None]).min() < 0.05:
+        if self.findings.unevenness > _BLANK or (fields / pixels_v[:, None]).min() < DIMMEST_FLAT:
             raise InputError(f"the view is not blank (it varies by {self.findings.unevenness:.0%}); {_NEEDS_TARGET}")
         return pixels_v, (weights / pixels_v[:, None]).round(7)
 

@@ -15,6 +15,7 @@ from spid.files import Strict, read_document
 from spid.imaging.geometry import SIZE
 
 MOST_SAMPLES = 256
+DIMMEST_FLAT = 0.05
 _POWERS = [(y, degree - y) for degree in range(5) for y in range(degree + 1)]
 
 
@@ -53,13 +54,13 @@ class Detector(Strict):
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        if self.pixel_v == 0 or self.flat_field().min() <= 0:
-            raise ValueError("pixel_v and the flat field must not be zero")
+        if self.pixel_v == 0:
+            raise ValueError("pixel_v must not be zero")
         return self
 
     def flat_field(self) -> Floats:
         """`[y, x]`: the reading that each pixel of a white target gives."""
-        return np.tensordot(np.array(self.flat, np.float32), flat_terms(), 1)
+        return np.tensordot(np.array(self.flat, np.float32), flat_terms(), 1).clip(DIMMEST_FLAT, 1)
 
 
 class Reference(Strict):

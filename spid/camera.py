@@ -34,7 +34,6 @@ class Camera:
         self.config = config
         self.bundle = load_bundle(config.model, config.runtime)
         self.seq = 0
-        self._vendors = vendors
         self._failures: list[Cause] = []
         stored = None
         if config.calibration.file or not vendors.simulated:

@@ -161,3 +161,10 @@ def test_doctor_on_the_usb_bus(stand_in, mocker, speeds, allowed, verdict, words
     assert checks["usb"].verdict == verdict
     assert words in checks["usb"].detail
     assert checks["mask"].verdict == "skipped"
+
+
+@pytest.mark.parametrize("zone", [(0, 0, 200, 256), (20, 20, 236, 236), (0, 0, 256, 230)])
+def test_the_flat_field_is_right_beside_a_large_zone(zone):
+    with studio(rig="dim", rate=0.03, privacy={"zones": [{"box": zone}]}) as rig:
+        frame = rig.take()
+    assert np.median(frame.image[~frame.mask]) > 245
