@@ -137,8 +137,6 @@ class Evaluation:
     def _quality(self) -> dict[str, Figure]:
         paths = self._some(self._data.scenes()[1] if self._tuning else self._data.files("bsds500/test/*.jpg"))
         scenes = [self._psnr(_open(path), around_faces=True) for path in progress(paths, "Capturing scenes")]
-        if self._config.model == "none":
-            return {"psnr_scenes": mean_of_means(scenes)}
         portraits = [portrait.psnr for portrait in self._portraits.values()]
         parts = {"psnr_scenes": [scenes], "psnr_portraits": [portraits], "quality_figure": [scenes, portraits]}
         return {name: mean_of_means(*sets) for name, sets in parts.items()}

@@ -17,7 +17,7 @@ SAMPLES_ACROSS = 7  # the most samples across a face that the APG is taught to a
 _LARGE_FACE = 45
 # Chosen with `spid eval --tuning`.
 _ROUNDS = 8
-_THRESHOLDS = Thresholds(hold=(0.2, 0.2, 0.2, 0.2, 0.2), fill=0.6, late=0.3)
+_THRESHOLDS = Thresholds(hold=(0.2, 0.13, 0.13, 0.13, 0.13), fill=0.9, late=0.5)
 _CARD = """# {name}
 
 Trained by `spid train {options}` on WIDER FACE, CelebA, BSDS500, Urban100 and PASCAL VOC, from ImageNet weights.
