@@ -53,6 +53,8 @@ def parse_endpoint(endpoint: str) -> Path | tuple[str, int]:
     """The socket file of an `ipc://` endpoint, or the host and port of a `tcp://` one."""
     scheme, _, rest = endpoint.partition("://")
     if scheme == "ipc" and rest and rest[0] not in "@*":
+        if sys.platform == "win32":
+            raise InputError(f"{endpoint}: on Windows, write tcp://127.0.0.1:PORT")
         if len(os.fsencode(rest)) > _LONGEST_SOCKET_PATH:
             raise InputError(f"{endpoint}: the path is over {_LONGEST_SOCKET_PATH} bytes; choose a shorter one")
         return Path(rest)

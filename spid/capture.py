@@ -14,7 +14,7 @@ from spid.files import write_whole
 from spid.progress import progress
 from spid.recording import image_bytes, make_folder, save_frame
 from spid.sim.evidence import Evidence
-from spid.sim.scenes import Scene, open_scene, scene_files
+from spid.sim.scenes import Scene, opened_ahead, scene_files
 from spid.sim.simulator import Simulator
 from spid.wire import Frame
 
@@ -84,8 +84,8 @@ def capture_scenes(config: Config, paths: Sequence[Path], out: Path, frames: int
         )
     make_folder(out)
     with Studio(config) as studio:
-        for path in progress(files, "Capturing"):
-            studio.put_up(open_scene(path, config.colour))
+        for path, scene in zip(progress(files, "Capturing"), opened_ahead(files, config.colour), strict=True):
+            studio.put_up(scene)
             evidence = studio.gather_evidence() if with_evidence else None
             for stem in _stems(path.stem, frames):
                 save_frame(studio.take(), out, stem)

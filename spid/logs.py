@@ -16,8 +16,8 @@ def _for_journald(logger: WrappedLogger, method: str, event: EventDict) -> str:
 
 
 def _stderr_is_journald() -> bool:
-    stream = os.fstat(2)
-    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+    journal = os.environ.get("JOURNAL_STREAM")
+    return bool(journal) and journal == f"{os.fstat(2).st_dev}:{os.fstat(2).st_ino}"
 
 
 def configure_logs() -> None:

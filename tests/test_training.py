@@ -17,13 +17,13 @@ from spid.tools.eval.scores import auc, psnr_outside, samples_across, share
 needs_torch = pytest.mark.skipif(
     not os.environ.get("SPID_SKIP_NOTHING") and not find_spec("torch"), reason="needs the train extra"
 )
-ADMIRAL = demo_folder() / "3-admiral.jpg"
+ADMIRAL, ROCKET = demo_folder() / "3-admiral.jpg", demo_folder() / "4-rocket.jpg"
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
-    files = {f"bsds500/{part}/{n}.jpg": COFFEE for part in ("train", "val", "test") for n in (1, 2)}
+    files = {f"bsds500/{part}/{n}.jpg": ROCKET for part in ("train", "val", "test") for n in (1, 2)}
     files |= {"urban100/a.png": COFFEE, "voc/images/b.jpg": ASTRONAUT, "celeba/images/1_000001.jpg": ADMIRAL}
     files |= {f"wider/{event}--Event/c.jpg": ASTRONAUT for event in (1, 50)}
     files |= {

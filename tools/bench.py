@@ -13,7 +13,7 @@ from spid.client import Subscriber
 from spid.config import Config
 from spid.imaging.geometry import GRID, SIZE
 from spid.service.publisher import Publisher
-from spid.sim.scenes import demo_folder, open_scene, scene_files
+from spid.sim.scenes import demo_folder, opened_ahead, scene_files
 from spid.testing import SimulatedCamera, free_endpoint
 from spid.wire import make_frame
 
@@ -25,8 +25,8 @@ def _capture(config: Config, files: list[Path], frames: int) -> dict[str, float]
     start = time.perf_counter()
     with Studio(config) as studio:
         times = [time.perf_counter()]
-        for path in islice(cycle(files), frames):
-            studio.put_up(open_scene(path, config.colour))
+        for scene in opened_ahead(list(islice(cycle(files), frames)), config.colour):
+            studio.put_up(scene)
             studio.take()
             times.append(time.perf_counter())
         return {

@@ -13,6 +13,7 @@ from spid.cli import cameras, clients, rigs, studies
 from spid.cli.common import printable
 from spid.errors import InputError, SpidError
 from spid.logs import configure_logs
+from spid.service.system import tune_for_speed
 
 app = typer.Typer(
     add_completion=False,
@@ -41,6 +42,7 @@ def _start(
 def main() -> None:
     """Run a command, and turn each failure that spid can explain into one line."""
     configure_logs()
+    tune_for_speed()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

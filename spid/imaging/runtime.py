@@ -37,7 +37,7 @@ def open_session(model: bytes, provider: Provider, threads: int) -> ort.Inferenc
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # workers spin only during a run
     providers: list[object] = [_CPU]
     if _CUDA in ort.get_available_providers() and (
         provider == "cuda" or (provider == "auto" and _cuda_libraries_present())

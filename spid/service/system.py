@@ -7,7 +7,10 @@ import sys
 import time
 from contextlib import suppress
 
+from threadpoolctl import threadpool_limits
+
 _PR_SET_DUMPABLE = 4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def forbid_core_dumps() -> None:
@@ -18,6 +21,14 @@ def forbid_core_dumps() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_DUMPABLE, *[ctypes.c_ulong(0)] * 4):
             raise OSError(ctypes.get_errno(), "cannot forbid core dumps")
+
+
+def tune_for_speed() -> None:
+    """Stop NumPy's threads from spinning on the cores that the models need, and keep freed arrays for reuse."""
+    threadpool_limits(1, "blas")
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 class Notifier:

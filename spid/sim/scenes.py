@@ -1,7 +1,8 @@
 """What the simulated camera looks at: images, videos and folders of them."""
 
 import warnings
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 from typing import Protocol
@@ -169,6 +170,16 @@ def open_scene(path: Path, colour: bool) -> Still | Video:
         reason = getattr(error, "strerror", None) or f"the image is damaged or cut short ({error})"
         raise InputError(f"{path}: {reason}; check the file") from None
     return Video(path, colour)
+
+
+def opened_ahead(paths: Sequence[Path], colour: bool) -> Iterator[Still | Video]:
+    """Each file's scene in turn. The next is decoded while this one is in use, and fails only in its turn."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(open_scene, paths[0], colour)
+        for path in paths[1:]:
+            scene, coming = coming.result(), pool.submit(open_scene, path, colour)
+            yield scene
+        yield coming.result()
 
 
 def scene_files(paths: Sequence[Path]) -> list[Path]:
