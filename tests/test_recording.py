@@ -3,8 +3,8 @@
 import json
 import os
 import pty
-import resource
 import subprocess
+import sys
 
 import av
 import numpy as np
@@ -46,14 +46,15 @@ def test_a_kill_leaves_the_recording_readable(tmp_path, camera, start):
 
 
 def test_a_full_disk_leaves_the_recording_readable(tmp_path, camera):
-    def limited(size):
-        return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+    def with_room_for(size, *arguments):
+        script = f"import resource as r, spid.cli; r.setrlimit(r.RLIMIT_FSIZE, ({size}, {size})); spid.cli.main()"
+        return subprocess.run([sys.executable, "-B", "-c", script, *arguments], capture_output=True, text=True)
 
     camera.show(None)
     watch = ("watch", "--endpoint", camera.endpoint)
-    assert_refused(spid(*watch, "--mp4", tmp_path / "a.mp4", preexec_fn=limited(40_000)), "too large", status=1)
+    assert_refused(with_room_for(40_000, *watch, "--mp4", tmp_path / "a.mp4"), "too large", status=1)
     assert len(movie_frames(tmp_path / "a.mp4")) >= 2
-    assert_refused(spid(*watch, "--out", tmp_path / "out", preexec_fn=limited(1000)), "too large", status=1)
+    assert_refused(with_room_for(1000, *watch, "--out", tmp_path / "out"), "too large", status=1)
     assert [path.suffix for path in (tmp_path / "out").iterdir()] in ([], [".json"])
 
 
