@@ -65,15 +65,19 @@ class Head:
     ) -> None:
         self.clock = vendors.clock
         self.simulated = vendors.simulated
-        self.lit = _outside(config.privacy.zones)
         self._shapes = shapes
-        self.dmd = Dmd(vendors.alp, config.dmd.serial, Layout(shapes, self.lit), self.clock)
+        self.dmd = Dmd(vendors.alp, config.dmd.serial, Layout(shapes, _outside(config.privacy.zones)), self.clock)
         self.daq = make_daq(config, vendors.daq_options)
         self._on_progress = on_progress
         self.shown = 0
         self.lit_s = 0.0
         self._clip_v = config.daq.clip_v
         self._dmd_ready = False
+
+    @property
+    def lit(self) -> Bools:
+        """`[block, cell]`: false inside never-capture zones."""
+        return self.dmd.layout.lit
 
     def connect(self) -> None:
         """Open the DAQ afresh, and the DMD if it is new or has failed. `set_timing` must follow."""
@@ -88,8 +92,7 @@ class Head:
 
     def set_zones(self, zones: Sequence[Zone]) -> None:
         """Change the never-capture zones. `connect` must follow, and uploads the patterns without them."""
-        self.lit = _outside(zones)
-        self.dmd.layout = Layout(self._shapes, self.lit)
+        self.dmd.layout = Layout(self._shapes, _outside(zones))
         self.forget_dmd()
 
     def set_timing(self, timing: Timing) -> None:

@@ -54,6 +54,7 @@ class Doctor:
         self._vendors = vendors
         self._before_proof = before_proof
         self._head: Head | None = None
+        self._options: object = None
 
     def checks(self) -> Iterator[Check]:
         """Run every check whose prerequisites have passed."""
@@ -128,7 +129,7 @@ class Doctor:
         return "half a second at full rate"
 
     def _dmd(self) -> str:
-        vendors = self._vendors or Vendors(self._alp, getattr(self, "_options", None), Clock(), simulated=False)
+        vendors = self._vendors or Vendors(self._alp, self._options, Clock(), simulated=False)
         self._head = Head(vendors, self._config, block_shapes())
         dmd = self._head.dmd
         dmd.connect(lambda: None)

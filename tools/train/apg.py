@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spid.arrays import Floats
+from spid.imaging.bundle import RUNGS
 from spid.imaging.geometry import CELL, GRID, PITCHES, SIZE, blocked, cell_map, join_cells
 from spid.imaging.planes import PLANES
 from spid.imaging.spending import choose, thrift_for
@@ -21,7 +22,6 @@ from spid.tools.train.photos import log_uniform, target_crop
 from spid.tools.train.twin import Twin
 
 BACKBONE = "timm/resnet18.a1_in1k"
-RUNGS = len(PITCHES) - 1
 _BATCH = 16
 _SPECTRUM = (1 + np.hypot(*np.divmod(np.arange(PLANES), CELL), dtype=np.float32)) ** -3
 
