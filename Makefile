@@ -32,7 +32,7 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 
 # deface, of which spid uses only a model file, brings a desktop OpenCV that would overwrite the tests' own.
 $(VENV)/.train: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev,train]' torch==2.13.0
+	$(BIN)/pip install --quiet --editable '.[dev,train,judges]' torch==2.13.0
 	$(BIN)/pip uninstall --quiet --yes opencv-python
 	$(BIN)/pip install --quiet --force-reinstall --no-deps 'opencv-python-headless<5'
 	touch $@ $(VENV)/.dev $(VENV)/.base

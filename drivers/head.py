@@ -17,6 +17,7 @@ from spid.drivers.layout import DARK, Layout
 from spid.drivers.remote import remote_options
 from spid.errors import CaptureError, Cause
 from spid.imaging.geometry import cell_list, cells_under
+from spid.imaging.rig import SoftOptics
 
 _READ_S = 0.1  # the longest wait between signs of life
 _READ_MARGIN_S = 0.25
@@ -31,6 +32,7 @@ class Vendors:
     daq_options: object
     clock: Clock
     simulated: bool
+    soft_optics: SoftOptics | None = None
 
     @classmethod
     def real(cls, config: Config) -> "Vendors":

@@ -64,7 +64,7 @@ class CalibratedRig:
     def play(self, shapes: Ints, blocks: Ints) -> Readings:
         before = np.r_[np.arange(0, len(shapes), MARKER_EVERY), len(shapes), len(shapes)]
         markers = before + np.arange(len(before))
-        neighbours = blocks[np.minimum(before, len(blocks) - 1)]
+        neighbours = np.r_[blocks, blocks[-1:], 0][before]
         volts = self.head.play(np.insert(shapes, before, DARK), np.insert(blocks, before, neighbours))
         self._quiet_since = self.clock.now()
         steady = steadied(volts, self._offsets_v, self.calibration.reference)

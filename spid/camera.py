@@ -1,6 +1,7 @@
 """A camera from start to shutdown: devices, calibration, the loop, and recovery from faults."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import structlog
@@ -12,9 +13,8 @@ from spid.drivers.head import Head, Vendors
 from spid.drivers.rig import CalibratedRig
 from spid.errors import CaptureError, Cause
 from spid.imaging.bundle import load_bundle
-from spid.imaging.coding import ladder_shapes
-from spid.imaging.ladder import Ladder
 from spid.imaging.loop import Loop
+from spid.imaging.policies import make_policy
 from spid.wire import Frame
 
 _RESTS_S = (0, 0.05, 0.2, 0.5, 1, 2)
@@ -34,11 +34,12 @@ class Camera:
         self.config = config
         self.bundle = load_bundle(config.model, config.runtime)
         self.seq = 0
+        self._make_policy = partial(make_policy, self.bundle, config, vendors.soft_optics)
         self._failures: list[Cause] = []
         stored = None
         if config.calibration.file or not vendors.simulated:
             stored = load_calibration(config, vendors.simulated)
-        self.head = Head(vendors, config, ladder_shapes(), on_progress)
+        self.head = Head(vendors, config, self._make_policy().shapes(), on_progress)
         try:
             self.head.connect()
             self.calibration = stored or Calibrator(self.head, config).run()
@@ -51,13 +52,13 @@ class Camera:
 
     def start_afresh(self) -> None:
         """Forget the scene."""
-        self._loop = Loop(CalibratedRig(self.head, self.calibration), Ladder(self.bundle))
+        self._loop = Loop(CalibratedRig(self.head, self.calibration), self._make_policy())
 
     def change(self, config: Config) -> None:
         """Take up another name, rate or `[privacy]` table from the next frame on."""
         if config.privacy.zones != self.config.privacy.zones:
             self.head.set_zones(config.privacy.zones)
-            self._loop = Loop(CalibratedRig(self.head, self.calibration), self._loop.policy)
+            self._loop.move_to(CalibratedRig(self.head, self.calibration))
             self._working = False
         self.config = config
 
@@ -84,6 +85,11 @@ class Camera:
             raise
         self._working, self._failures = True, []
         return frame
+
+    @property
+    def late_targets(self) -> int:
+        """The frames so far in which a new target was recognised only after too much of it had been measured."""
+        return self._loop.late_targets
 
     @property
     def retry_after_s(self) -> float:

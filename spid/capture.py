@@ -14,6 +14,7 @@ from spid.files import write_whole
 from spid.progress import progress
 from spid.recording import image_bytes, make_folder, save_frame
 from spid.sim.evidence import Evidence
+from spid.sim.gathering import new_evidence
 from spid.sim.scenes import Scene, opened_ahead, scene_files
 from spid.sim.simulator import Simulator
 from spid.wire import Frame
@@ -44,13 +45,13 @@ class Studio:
         """Show a scene to a camera that knows nothing of the last."""
         self.camera.seq = 0
         self.camera.start_afresh()
-        self.simulator.on_readings = None
+        self.simulator.on_readings = self.simulator.on_weighing = None
         self.simulator.put_up(scene)
 
     def gather_evidence(self) -> Evidence:
         """The evidence of this scene from now on."""
-        evidence = Evidence(self.simulator)
-        self.simulator.on_readings = evidence.record
+        evidence = new_evidence(self.simulator)
+        evidence.listen()
         return evidence
 
     def take(self) -> Frame:

@@ -11,7 +11,21 @@ from spid.addresses import is_loopback
 from spid.files import Strict, read_document, validate
 from spid.imaging.geometry import SIZE, cells_under
 
-BUILT_IN_MODELS = ("face", "none")
+BUILT_IN_MODELS = ("face", "plate", "paper-face", "none")
+
+
+def model_parts(model: str, folder: Path = Path()) -> list[str]:
+    """The bundles that `+` joins. A `+` that follows neither a built-in name nor a bundle is part of a path."""
+    if (folder / Path(model).expanduser()).is_dir():
+        return [model]
+    parts, pending = [], []
+    for piece in model.split("+"):
+        pending.append(piece)
+        part = "+".join(pending)
+        if part in BUILT_IN_MODELS or (folder / Path(part).expanduser() / "manifest.json").is_file():
+            parts.append(part)
+            pending = []
+    return parts + ["+".join(pending)] * bool(pending)
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -65,6 +79,7 @@ class Zone(Strict):
 
 class Privacy(Strict):
     zones: Annotated[list[Zone], Field(max_length=1024)] = []
+    strictness: Annotated[Number, Field(ge=0.1, le=10)] = 1
     proof_interval_s: Annotated[Number, Field(gt=0, le=3600)] = 60
 
     @model_validator(mode="after")
@@ -72,6 +87,15 @@ class Privacy(Strict):
         if cells_under(zone.box for zone in self.zones).all():
             raise ValueError("the zones leave nothing to capture; make them smaller")
         return self
+
+
+class PaperSettings(Strict):
+    """For bundles of the paper's method."""
+
+    k: Annotated[Number, Field(ge=1.05, le=4096)] = 4
+    block: Literal[8, 16, 32, 64] = 32
+    binary: StrictBool = False
+    fresh: StrictBool = False
 
 
 class Runtime(Strict):
@@ -179,12 +203,13 @@ class Config(Strict):
     """The whole file."""
 
     name: Annotated[str, Field(min_length=1, max_length=100)] = "spid"
-    model: Annotated[str, Field(min_length=1)] = "face"
+    model: Annotated[str, Field(min_length=1, max_length=1000)] = "face"
     rate: Annotated[Number, Field(ge=0.01, le=1)] = 0.25
     colour: StrictBool = False
     rig: RigName = RigName.LAB
     endpoint: str | None = None
     privacy: Privacy = Privacy()
+    paper: PaperSettings = PaperSettings()
     curve: Curve | None = None
     web: Web = Web()
     runtime: Runtime = Runtime()
@@ -196,7 +221,8 @@ class Config(Strict):
     @field_validator("model")
     @classmethod
     def _folder_beside_the_file(cls, model: str, info: ValidationInfo) -> str:
-        return model if model in BUILT_IN_MODELS else str(_beside_the_file(Path(model), info))
+        parts = model_parts(model, Path(info.context or ""))
+        return "+".join(part if part in BUILT_IN_MODELS else str(_beside_the_file(Path(part), info)) for part in parts)
 
     @model_validator(mode="after")
     def _distinct_inputs(self) -> Self:
@@ -204,6 +230,11 @@ class Config(Strict):
         if len(set(inputs)) < len(inputs):
             raise ValueError("each detector and the reference diode needs an input of its own in [daq]")
         return self
+
+    @property
+    def budget(self) -> int:
+        """The most patterns in a frame."""
+        return int(self.rate * SIZE**2)
 
     @property
     def detectors(self) -> tuple[str, ...]:

@@ -10,10 +10,9 @@ from typing import Any, Self
 
 from spid.clock import Clock
 from spid.config import Fault, load_config
-from spid.service.daemon import Daemon
-from spid.service.stages import Playlist
+from spid.service.stages import Playlist, simulated_daemon
 from spid.sim.scenes import demo_folder
-from spid.sim.simulator import Simulator, wired
+from spid.sim.simulator import Simulator
 
 Scenes = str | PathLike[str] | Sequence[Path] | None
 _PATIENCE_S = 120
@@ -45,9 +44,7 @@ class SimulatedCamera:
         settings.setdefault("endpoint", free_endpoint())
         self.simulator = simulator = Simulator(load_config(config, **settings), clock or Clock())
         self._playlist = Playlist(_paths(scene), simulator)
-        self._daemon = Daemon(
-            simulator.config, simulator.vendors, lambda: wired(load_config(config, **settings)), self._playlist
-        )
+        self._daemon = simulated_daemon(simulator, lambda: load_config(config, **settings), self._playlist)
         self.endpoint = self._daemon.endpoint
         self._ready: Future[None] = Future()
         self._failure: Exception | None = None

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -5,8 +6,10 @@ import tempfile
 import threading
 
 import pytest
-from helpers import COFFEE, make_bundle, spid_command, wait_until
+from helpers import ADMIRAL, ASTRONAUT, COFFEE, ROCKET, make_bundle, spid_command, wait_until
 from hypothesis import settings
+from onnx import TensorProto, helper
+from PIL import Image, ImageDraw, ImageFont
 
 from spid.testing import SimulatedCamera
 
@@ -76,3 +79,55 @@ def program():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """A tiny data folder, made from the demo's scenes, with a stand-in judge."""
+    root = tmp_path_factory.mktemp("data")
+    files = {f"bsds500/{part}/{n}.jpg": ROCKET for part in ("train", "val", "test") for n in (1, 2)}
+    files |= {
+        "urban100/a.png": COFFEE,
+        "voc/images/b.jpg": ASTRONAUT,
+        "voc/images/c.jpg": ADMIRAL,
+        "set11/a.tif": ROCKET,
+    }
+    files |= {f"celeba/images/{n}_00000{k}.jpg": photo for n, photo in enumerate((ASTRONAUT, ADMIRAL)) for k in (1, 2)}
+    files |= {"fairface/train/1.jpg": ADMIRAL, "fairface/val/1.jpg": ADMIRAL, "wider/50--Event/d.jpg": ASTRONAUT}
+    files |= {f"wider/{event}--Event/c.jpg": ASTRONAUT for event in (1, 50)}
+    files |= {
+        f"lfw/images/{n}/{n}_000{k}.jpg": photo for n, photo in (("A", ASTRONAUT), ("B", ADMIRAL)) for k in (1, 2)
+    }
+    for name, source in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, root / name)
+    for part, event in (("train", 1), ("val", 50)):
+        images = [{"id": n, "file_name": f"{event}--Event/{'d' if n and event > 1 else 'c'}.jpg"} for n in range(3)]
+        boxes = [{"image_id": n, "bbox": [178, 65, 97, 115]} for n in range(3)]
+        (root / f"wider/{part}.json").write_text(json.dumps({"images": images, "annotations": boxes}))
+    (root / "fairface/fairface_label_val.csv").write_text(
+        "file,age,gender,race\nval/1.jpg,03-Sep,F,X\nval/2.jpg,1,M,Y\n"
+    )
+    car = Image.new("RGB", (400, 300), "grey")
+    pen = ImageDraw.Draw(car)
+    pen.rectangle((120, 130, 260, 170), "white")
+    pen.text((190, 150), "AB 1234", "black", ImageFont.load_default(32), "mm")
+    (root / "openlpr").mkdir()
+    car.save(root / "openlpr/car.png")
+    cars = {"images": [{"id": n, "file_name": "car.png"} for n in range(3)]}
+    cars["annotations"] = [{"image_id": n, "bbox": [120, 130, 140, 40]} for n in range(3)]
+    for part in ("train", "val"):
+        (root / f"openlpr/{part}.json").write_text(json.dumps(cars))
+    (root / "dashcam/train/images").mkdir(parents=True)
+    car.save(root / "dashcam/train/images/car.png")
+    (root / "dashcam/plates.json").write_text(json.dumps(cars).replace("car.png", "train/images/car.png"))
+    (root / "lfw/pairs.txt").write_text("\n" * 4801 + "A 1 2\nB 1 2\nA 1 B 1\nB 2 A 2\n")
+    pool = helper.make_node("AveragePool", ["x"], ["y"], kernel_shape=[8, 8], strides=[8, 8])
+    values = [
+        [helper.make_tensor_value_info(n, TensorProto.FLOAT, s)] for n, s in (("x", [1, 3, 112, 96]), ("y", None))
+    ]
+    model = helper.make_model(
+        helper.make_graph([pool], "judge", *values), opset_imports=[helper.make_opsetid("", 18)], ir_version=9
+    )
+    (root / "judge.onnx").write_bytes(model.SerializeToString())
+    return root

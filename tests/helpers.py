@@ -1,33 +1,48 @@
 """Scenes, small models and processes that the tests share."""
 
 import json
+import os
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 
 import numpy as np
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
 from spid.capture import Studio
 from spid.config import load_config
-from spid.imaging.bundle import SIGNATURES, Thresholds, write_bundle
+from spid.imaging.bundle import write_bundle
 from spid.imaging.geometry import CELL, GRID, SIZE, cells_under, join_cells
+from spid.imaging.manifests import LADDER_SIGNATURES as SIGNATURES
+from spid.imaging.manifests import LadderManifest, Thresholds
 from spid.imaging.planes import PLANE_LEVELS, PLANES, SYNTHESIS
 from spid.sim.scenes import Still, demo_folder
 
 ASTRONAUT, COFFEE = demo_folder() / "1-astronaut.jpg", demo_folder() / "2-coffee.jpg"
+ADMIRAL, ROCKET = demo_folder() / "3-admiral.jpg", demo_folder() / "4-rocket.jpg"
+needs_extras = pytest.mark.skipif(
+    not os.environ.get("SPID_SKIP_NOTHING") and not (find_spec("torch") and find_spec("dlib")),
+    reason="needs the train and judges extras",
+)
 HELD_BOX = (48, 80, 112, 160)  # where the stand-in APG sees a target: whole quadrants, but not whole blocks
 HELD = cells_under([HELD_BOX])
 
 
 def onnx_model(role, nodes, **constants):
-    """A model with the signature of `role`, whose nodes make `out`."""
-    inputs = [helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, *s]) for n, s in SIGNATURES[role].inputs.items()]
+    """A model with the signature of the ladder's `role`."""
+    return graph(SIGNATURES[role].inputs, nodes, **constants)
+
+
+def graph(shapes, nodes, **constants):
+    """A model with inputs of these shapes, whose nodes make `out`."""
+    inputs = [helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, *s]) for n, s in shapes.items()]
     output = helper.make_tensor_value_info("out", TensorProto.FLOAT, None)
     weights = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
-    graph = helper.make_graph(nodes, role, inputs, [output], weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
+    whole = helper.make_graph(nodes, "test", inputs, [output], weights)
+    return helper.make_model(whole, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
 
 
 def constant_model(role, value):
@@ -45,7 +60,9 @@ def make_bundle(folder, **replacements):
         "reconstructor": onnx_model("reconstructor", [synthesis], planes=SYNTHESIS.T.reshape(-1, 1, CELL, CELL)),
         "colourist": onnx_model("colourist", [helper.make_node("Concat", ["luma"] * 3, ["out"], axis=1)]),
     }
-    write_bundle(folder, "stand-in", models | replacements, 6, Thresholds(hold=(0.5,) * 5, fill=0.5, late=0.5))
+    thresholds = Thresholds(hold=(0.5,) * 5, fill=0.5, late=0.5)
+    manifest = LadderManifest(version=1, name="stand-in", rounds=6, thresholds=thresholds, networks={})
+    write_bundle(folder, manifest, models | replacements)
     return str(folder)
 
 
@@ -81,8 +98,8 @@ def spid(*arguments, **options):
     return subprocess.run(spid_command(*arguments), capture_output=True, text=True, stdin=subprocess.DEVNULL, **options)
 
 
-def spid_json(*arguments):
-    result = spid(*arguments, "--json")
+def spid_json(*arguments, **options):
+    result = spid(*arguments, "--json", **options)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 

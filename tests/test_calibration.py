@@ -17,7 +17,7 @@ from spid.config import load_config
 from spid.doctor import Doctor
 from spid.drivers.layout import DARK
 from spid.errors import InputError, SpidError
-from spid.sim.evidence import Evidence
+from spid.sim.cell_evidence import CellEvidence
 from spid.sim.scenes import open_scene
 from spid.sim.simulator import Simulator
 
@@ -103,7 +103,7 @@ def test_calibration_asks_for_a_blank_target_and_images_nothing():
     assert_refused(spid("calibrate", "--sim", ASTRONAUT), "blank")
     simulator = Simulator(load_config(), VirtualClock())
     simulator.put_up(open_scene(ASTRONAUT, False))
-    simulator.on_readings = (evidence := Evidence(simulator)).record
+    simulator.on_readings = (evidence := CellEvidence(simulator)).record
     with pytest.raises(InputError, match="not blank"):
         Camera(simulator.config, simulator.vendors)
     assert evidence.pitches().min() == 32

@@ -11,7 +11,8 @@ from onnx import TensorProto, helper
 from spid import CameraSilentError, Subscriber
 from spid.config import Runtime
 from spid.errors import CaptureError, Cause, InputError
-from spid.imaging.bundle import SIGNATURES, bundle_folder, load_bundle
+from spid.imaging.bundle import bundle_folder, load_bundle
+from spid.imaging.manifests import LADDER_SIGNATURES as SIGNATURES
 from spid.testing import free_endpoint
 
 

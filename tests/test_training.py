@@ -1,99 +1,135 @@
-"""`spid train` and `spid eval` on a tiny data folder. These need the `train` extra."""
+"""`spid train` on a tiny data folder."""
 
 import json
-import os
-import shutil
-from importlib.util import find_spec
+import subprocess
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import ASTRONAUT, COFFEE, assert_refused, spid, spid_json
-from onnx import TensorProto, helper
+from helpers import COFFEE, assert_refused, needs_extras, spid
 from PIL import Image
 
-from spid.sim.scenes import demo_folder
-from spid.tools.eval.scores import auc, psnr_outside, samples_across, share
+from spid.tools.datasets import DataFolder
 
-needs_torch = pytest.mark.skipif(
-    not os.environ.get("SPID_SKIP_NOTHING") and not find_spec("torch"), reason="needs the train extra"
-)
-ADMIRAL, ROCKET = demo_folder() / "3-admiral.jpg", demo_folder() / "4-rocket.jpg"
+pytestmark = needs_extras
+TEAM = """
+import sys, torch
+from pathlib import Path
+from spid.tools.train import fitting
+
+torch.manual_seed(fitting.RANK)
+model = torch.nn.Linear(1, 1, bias=False)
+with fitting.teamwork():
+    # Alone, one process would go to 1 and the other to 3.
+    lesson = lambda: {"loss": (model.weight - 1 - 2 * fitting.RANK).square().sum()}
+    for steps in (100, 200):
+        fitting.fit(model, lambda rng: lesson, Path(sys.argv[1], f"{fitting.RANK}.pt"), steps=steps, rate=0.1, seed=0)
+Path(sys.argv[1], f"{fitting.RANK}.txt").write_text(repr(model.weight.item()))
+"""
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp("data")
-    files = {f"bsds500/{part}/{n}.jpg": ROCKET for part in ("train", "val", "test") for n in (1, 2)}
-    files |= {"urban100/a.png": COFFEE, "voc/images/b.jpg": ASTRONAUT, "celeba/images/1_000001.jpg": ADMIRAL}
-    files |= {f"wider/{event}--Event/c.jpg": ASTRONAUT for event in (1, 50)}
-    files |= {
-        f"lfw/images/{n}/{n}_000{k}.jpg": photo for n, photo in (("A", ASTRONAUT), ("B", ADMIRAL)) for k in (1, 2)
-    }
-    for name, source in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, root / name)
-    for part, event in (("train", 1), ("val", 50)):
-        images = [{"id": n, "file_name": f"{event}--Event/c.jpg"} for n in range(3)]
-        boxes = [{"image_id": n, "bbox": [178, 65, 97, 115]} for n in range(3)]
-        (root / f"wider/{part}.json").write_text(json.dumps({"images": images, "annotations": boxes}))
-    (root / "lfw/pairs.txt").write_text("\n" * 4801 + "A 1 2\nB 1 2\nA 1 B 1\nB 2 A 2\n")
-    pool = helper.make_node("AveragePool", ["x"], ["y"], kernel_shape=[8, 8], strides=[8, 8])
-    values = [
-        [helper.make_tensor_value_info(n, TensorProto.FLOAT, s)] for n, s in (("x", [1, 3, 112, 96]), ("y", None))
-    ]
-    model = helper.make_model(
-        helper.make_graph([pool], "judge", *values), opset_imports=[helper.make_opsetid("", 18)], ir_version=9
+def torchrun(*arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--standalone", *arguments]
+    result = subprocess.run(
+        [*map(str, command[:5]), "--local-addr", "127.0.0.1", *map(str, command[5:])], capture_output=True, text=True
     )
-    (root / "judge.onnx").write_bytes(model.SerializeToString())
-    return root
+    assert result.returncode == 0, result.stderr
 
 
-@needs_torch
-def test_training_resumes_and_exports_a_bundle_that_runs(tmp_path, data, mocker):
+@pytest.fixture
+def offline(mocker):
+    mocker.patch("spid.tools.train.resnet.Trunk.load_backbone")
+    mocker.patch("spid.tools.train.apg._BATCH", 2)
+
+
+def captured_with(bundle, *options):
+    result = spid("capture", "--sim", COFFEE, "--model", bundle, "--out", bundle.parent, "--rate", 0.05, *options)
+    assert result.returncode == 0, result.stderr
+    return json.loads((bundle.parent / "2-coffee.json").read_text())["model"]
+
+
+def test_training_resumes_under_torchrun_and_exports_a_bundle_that_runs(tmp_path, data, offline):
     import torch
 
-    from spid.tools.datasets import DataFolder
-    from spid.tools.train import recipe
+    from spid.tools.train import recipe, targets
 
-    mocker.patch("spid.tools.train.apg.Apg.load_backbone")  # the tests need no network
-    mocker.patch("spid.tools.train.apg._BATCH", 2)
-    recipe.train_apg(DataFolder(data), tmp_path, 2, 0)
-    before = recipe.train_imaging(DataFolder(data), tmp_path, 1, 0).state_dict()
-    steps = ("--apg-steps", 2, "--imaging-steps", 2)
-    result = spid("train", "--data", data, "--work", tmp_path, "--out", tmp_path / "mine", *steps)
-    assert result.returncode == 0, result.stderr
+    run = recipe.Run(tmp_path, tmp_path / "mine")
+    recipe.train_apg(targets.faces(DataFolder(data), tmp_path), run, 2)
+    before = recipe.train_imaging(DataFolder(data), run, 1).state_dict()
+    torchrun(
+        "-m",
+        "spid",
+        "train",
+        "--data",
+        data,
+        "--work",
+        tmp_path,
+        "--out",
+        run.out,
+        "--apg-steps",
+        2,
+        "--imaging-steps",
+        2,
+    )
     after = torch.load(tmp_path / "imaging.pt", "cpu", weights_only=True)
     assert after["step"] == 2
-    assert 0 < max((after["model"][name] - value.cpu()).abs().max() for name, value in before.items()) < 1e-3
-    assert b"site-packages" not in (tmp_path / "mine/apg.onnx").read_bytes()
-    assert spid("capture", "--sim", COFFEE, "--model", tmp_path / "mine", "--colour", "--out", tmp_path).returncode == 0
-    assert json.loads((tmp_path / "2-coffee.json").read_text())["model"] == "mine"
+    assert 0 < max((after["model"][name] - value.cpu()).abs().max() for name, value in before.items()) < 5e-3
+    assert b"site-packages" not in (run.out / "apg.onnx").read_bytes()
+    assert captured_with(run.out, "--colour") == "mine"
     assert Image.open(tmp_path / "2-coffee.png").mode == "RGB"
 
 
-@needs_torch
-def test_eval_tells_a_private_camera_from_a_plain_one(data):
-    command = ("eval", "--data", data, "--judge", data / "judge.onnx", "--limit", 4, "--study", "exposure")
-    private, plain = spid_json(*command, "--study", "lfw", "--study", "quality"), spid_json(*command, "--model", "none")
-    assert private["auc_clear"]["value"] == 1
-    assert private["quality_figure"]["value"] > 27
-    assert (private["exposed_over_10_width_48"]["value"], plain["exposed_over_10_width_48"]["value"]) == (0, 1)
-    assert_refused(spid("eval", "--data", data, "--study", "set11"), "holds no set11")
+def test_two_processes_average_their_gradients_and_only_the_first_keeps_checkpoints(tmp_path):
+    (script := tmp_path / "team.py").write_text(TEAM)
+    torchrun(script, tmp_path)
+    first, second = (float((tmp_path / f"{rank}.txt").read_text()) for rank in (0, 1))
+    assert first == second == pytest.approx(2, abs=0.05)
+    assert [path.name for path in tmp_path.glob("*.pt")] == ["0.pt"]
 
 
-def test_auc_counts_ties_as_half_and_mirrors():
-    same = np.array([True, True, False, False])
-    cases = {(4, 3, 2, 1): 1, (1, 2, 3, 4): 1, (1, 1, 1, 1): 0.5, (4, 2, 3, 1): 0.75}
-    assert {scores: auc(np.array(scores), same)["value"] for scores in cases} == cases
+def test_a_users_boxes_give_a_bundle_and_a_seed_gives_the_same_one(tmp_path, data, offline):
+    from spid.cli.training import train
+
+    for name in ("a", "b"):
+        train(tmp_path / name / "sign", boxes=data / "openlpr", work=tmp_path / name, apg_steps=2)
+    first, second = ((tmp_path / name / "sign/manifest.json").read_text() for name in ("a", "b"))
+    assert first == second
+    assert captured_with(tmp_path / "a/sign") == "sign"
+    assert_refused(spid("train", "--boxes", data / "lfw", "--out", tmp_path / "c"), "holds no boxes")
 
 
-def test_psnr_leaves_out_the_boxes():
-    truth = np.zeros((256, 256), np.uint8)
-    (picture := truth + 5)[10:20, :40] = 255
-    assert psnr_outside(picture, truth, np.array([[-3, 10, 40, 20]])) == pytest.approx(20 * np.log10(255 / 5))
+@pytest.mark.parametrize("kind", ["face", "plate"])
+def test_the_papers_recipe_trains_both_networks(tmp_path, data, offline, mocker, kind):
+    import torch
+
+    from spid.tools.train import paper_recipe, recipe, targets
+
+    sets, run = DataFolder(data), recipe.Run(tmp_path, tmp_path / "mine")
+    target = targets.faces(sets, tmp_path) if kind == "face" else targets.plates(sets)
+    preset = paper_recipe.Preset(2, 32, (2, 8, 4, 4), 1, 1, 2, 3, 2, 1, 1e-3)
+    write = mocker.spy(recipe.Run, "write") if kind == "face" else mocker.patch.object(paper_recipe, "RANK", 1)
+    paper_recipe.train_paper(target, sets, run, replace(preset, warm_up_steps=2 * (kind == "face")))
+    joint, alone = (torch.load(tmp_path / name, "cpu")["model"] for name in (f"joint-{kind}.pt", "admm-csnet.pt"))
+    assert not torch.equal(joint["reconstructor.priors.0.analysis.weight"], alone["priors.0.analysis.weight"])
+    if kind == "face":
+        warmed = torch.load(tmp_path / "unet-face.pt", "cpu")["model"]
+        assert not torch.equal(joint["apg.net.exit.weight"], warmed["net.exit.weight"])
+        assert write.call_count == 1
+        assert captured_with(run.out) == "mine"
 
 
-def test_exposure_looks_at_the_features_not_the_rim():
-    (pitches := np.ones((32, 32), int))[3:8, 2:7] = 8
-    assert samples_across(np.array([8.0, 8, 64, 72]), pitches) == 7
-    assert share(np.arange(100) < 10) == pytest.approx({"value": 0.1, "low": 0.0552, "high": 0.1744, "faces": 100})
+def test_the_papers_losses_and_full_size():
+    import torch
+
+    from spid.tools.train.paper_lessons import face_loss, plate_loss
+    from spid.tools.train.paper_networks import PaperApg
+    from spid.tools.train.paper_recipe import PRESETS
+
+    origin = torch.zeros(1, 1)
+    losses = [face_loss(lambda x: x)(origin, origin + distance).item() for distance in (0.1, 1.1, 2.1)]
+    assert losses == pytest.approx([1, 0, -0.01], abs=1e-6)
+    assert plate_loss(origin, origin + 0.5) == -0.25
+    full = PRESETS["full"]
+    assert np.round(sum(p.numel() for p in PaperApg(full.width, full.side).parameters()) / 1e6) == 31
+    assert (full.joint_steps / full.halve_every, full.batch, full.rate, full.warm_up_steps) == (8, 4, 1e-4, 0)

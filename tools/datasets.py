@@ -1,54 +1,24 @@
 """The public data sets as a data folder holds them, and which part of each serves which purpose."""
 
-import json
-from collections import defaultdict
-from dataclasses import dataclass
+import csv
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel
 
-from spid.arrays import Floats
 from spid.errors import InputError
-from spid.files import read_document
+from spid.tools.annotations import Photo, read_coco
 
-_MAX_ANNOTATION_BYTES = 256 << 20
 _FIRST_WIDER_TEST_EVENT = 50
 _LAST_CELEBA_TRAIN, _LAST_CELEBA_VALIDATION = 162_770, 182_637
+_AGES_AS_DATES = {"03-Sep": "3-9", "Oct-19": "10-19"}
+# The photos of these sets are aligned, so one box suits all: about CenterFace's median.
+CELEBA_BOX = np.array([44, 66, 134, 182], np.float32)
+FAIRFACE_BOX = np.array([22, -7, 204, 213], np.float32)
 
 
-@dataclass(frozen=True)
-class Photo:
-    """A file and the targets in it."""
-
-    path: Path
-    boxes: Floats  # [target, (x1, y1, x2, y2)]
-
-
-class _Image(BaseModel):
-    id: int
-    file_name: str
-
-
-class _Annotation(BaseModel):
-    image_id: int
-    bbox: tuple[float, float, float, float]
-
-
-class _Coco(BaseModel):
-    images: list[_Image]
-    annotations: list[_Annotation]
-
-
-def read_coco(path: Path) -> list[Photo]:
-    """The photos of a COCO file, with boxes of every category."""
-    coco = read_document(_Coco, path, json.loads, _MAX_ANNOTATION_BYTES)
-    boxes = defaultdict(list)
-    for item in coco.annotations:
-        x, y, width, height = item.bbox
-        boxes[item.image_id].append((x, y, x + width, y + height))
-    return [Photo(path.parent / i.file_name, np.array(boxes[i.id], np.float32).reshape(-1, 4)) for i in coco.images]
+class MissingDataError(InputError):
+    """A data set is not in the folder."""
 
 
 class DataFolder:
@@ -61,7 +31,7 @@ class DataFolder:
         """The files that match, in order; there must be some."""
         if found := sorted(self.root.glob(pattern)):
             return found
-        raise InputError(f"{self.root} holds no {pattern}; lay the data sets out as docs/training.md describes")
+        raise MissingDataError(f"{self.root} holds no {pattern}; lay the data sets out as docs/training.md describes")
 
     def _wider_val(self, for_test: bool) -> list[Photo]:
         photos = read_coco(self.files("wider/val.json")[0])
@@ -83,6 +53,37 @@ class DataFolder:
             [path for number, path in numbered if number <= _LAST_CELEBA_TRAIN],
             [path for number, path in numbered if _LAST_CELEBA_TRAIN < number <= _LAST_CELEBA_VALIDATION],
         )
+
+    def fairface(self) -> list[Photo]:
+        """FairFace's training photos."""
+        return [Photo(path, FAIRFACE_BOX[None]) for path in self.files("fairface/train/*.jpg")]
+
+    def fairface_test(self) -> list[tuple[Path, dict[str, str]]]:
+        """FairFace's `val` photos, each with its race, gender and age group."""
+        with self.files("fairface/fairface_label_val.csv")[0].open(encoding="utf-8-sig", newline="") as file:
+            rows = [(self.root / "fairface" / row["file"], row) for row in csv.DictReader(file)]
+        return [
+            (path, {"race": row["race"], "gender": row["gender"], "age": _AGES_AS_DATES.get(row["age"], row["age"])})
+            for path, row in rows
+            if path.exists()
+        ]
+
+    def objects_test(self) -> list[Photo]:
+        """The half of PASCAL VOC that nothing is trained on, with its objects."""
+        return sorted(read_coco(self.files("voc/objects.json")[0]), key=lambda photo: photo.path)[1::2]
+
+    def plates(self) -> tuple[list[Photo], list[Photo]]:
+        """Open LPR's cars for training and for tuning."""
+        photos = read_coco(self.files("openlpr/train.json")[0])
+        return [photo for n, photo in enumerate(photos) if n % 12], photos[::12]
+
+    def plates_test(self) -> list[Photo]:
+        """Open LPR's cars for evaluation."""
+        return read_coco(self.files("openlpr/val.json")[0])
+
+    def dashcam(self) -> list[Photo]:
+        """The dashcam set's training frames."""
+        return [p for p in read_coco(self.files("dashcam/plates.json")[0]) if p.path.parts[-3] == "train"]
 
     def scenes(self) -> tuple[list[Path], list[Path]]:
         """General scenes for training and for tuning. Every second VOC photo is left for evaluation."""

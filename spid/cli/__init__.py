@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from spid.cli import cameras, clients, rigs, studies
+from spid.cli import cameras, clients, rigs, studies, training
 from spid.cli.common import printable
 from spid.errors import InputError, SpidError
 from spid.logs import configure_logs
@@ -22,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"max_content_width": 120},
 )
-for _group in (cameras, clients, rigs, studies):
+for _group in (cameras, clients, rigs, training, studies):
     app.add_typer(_group.app)
 
 

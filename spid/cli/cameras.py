@@ -66,10 +66,9 @@ def demo(
 ) -> None:
     """Run the daemon on the simulated rig with bundled scenes, and show it on a live page."""
     with suppress(KeyboardInterrupt):
-        from spid.service.daemon import Daemon
-        from spid.service.stages import Demo
+        from spid.service.stages import Demo, simulated_daemon
         from spid.sim.scenes import demo_folder
-        from spid.sim.simulator import Simulator, wired
+        from spid.sim.simulator import Simulator
 
         read = partial(load_config, config, endpoint=endpoint, model=model, rate=rate, colour=colour, rig=rig)
         if port is None and read().web.port is None:
@@ -77,7 +76,7 @@ def demo(
         read = partial(_with_port, read, port)
         simulator = Simulator(read(), Clock())
         stage = Demo([demo_folder()], simulator, out)
-        daemon = Daemon(simulator.config, simulator.vendors, lambda: wired(read()), stage)
+        daemon = simulated_daemon(simulator, read, stage)
         daemon.on_ready = lambda: print(f"Watch at {daemon.page} or with `spid watch`. Ctrl-C stops.", flush=True)
         _serve(daemon, frames)
 
@@ -109,11 +108,11 @@ def run(
             _serve(Daemon(settings, Vendors.real(settings), read, Stage()), frames)
             return
 
-        from spid.service.stages import Playlist
-        from spid.sim.simulator import Simulator, wired
+        from spid.service.stages import Playlist, simulated_daemon
+        from spid.sim.simulator import Simulator
 
         simulator = Simulator(read(), Clock())
-        _serve(Daemon(simulator.config, simulator.vendors, lambda: wired(read()), Playlist([sim], simulator)), frames)
+        _serve(simulated_daemon(simulator, read, Playlist([sim], simulator)), frames)
 
 
 @app.command()

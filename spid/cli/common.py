@@ -1,7 +1,8 @@
 """Options and output that several commands share."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,10 @@ from spid.errors import InputError
 
 ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="The TOML configuration.")]
 Model = Annotated[
-    str | None, typer.Option(metavar="NAME_OR_DIR", help="face (default), none (plain imaging), or a bundle folder.")
+    str | None,
+    typer.Option(
+        metavar="NAME_OR_DIR", help="face (default), plate, face+plate, paper-face, none, or a bundle folder."
+    ),
 ]
 Rate = Annotated[float | None, typer.Option(help="The most patterns a frame, as a share of the pixels. Default 0.25.")]
 Colour = Annotated[bool | None, typer.Option("--colour/--grey", help="Read three detectors, or one (default).")]
@@ -20,6 +24,22 @@ Rig = Annotated[RigName | None, typer.Option(help="The simulated rig. Default la
 Endpoint = Annotated[str | None, typer.Option(metavar="URL", help="tcp://HOST:PORT or ipc://PATH.")]
 Frames = Annotated[int | None, typer.Option(min=1, max=10**9, metavar="N", help="Stop after N frames.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Data = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The data sets, laid out as docs/training.md describes.")
+]
+Boxes = Annotated[Path | None, typer.Option(metavar="DIR", help="Your photos, with COCO, PASCAL VOC or YOLO boxes.")]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="NAME", help="The class in --boxes. Default: all.")
+]
+
+
+@contextmanager
+def needs_extras() -> Iterator[None]:
+    """Turn a missing package into advice."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f'this needs {error.name}; install spid with the "train" and "judges" extras') from None
 
 
 def printable(text: str) -> str:
@@ -35,7 +55,7 @@ def report(facts: Mapping[str, object], as_json: bool) -> None:
     width = max(map(len, facts))
     for name, value in facts.items():
         if isinstance(value, dict):
-            value = ", ".join(f"{key} {item}" for key, item in value.items() if item) or "none"
+            value = ", ".join(f"{key} {item}" for key, item in value.items() if item or "value" in value) or "none"
         print(f"{name:{width}}  {printable('-' if value is None else str(value))}")
 
 

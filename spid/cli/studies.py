@@ -1,74 +1,56 @@
-"""The commands that train and measure."""
+"""The commands that measure."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from spid.cli.common import Colour, ConfigFile, Json, Model, Rate, Rig, report
+from spid.cli.common import Boxes, Colour, ConfigFile, Data, Json, Labels, Model, Rate, Rig, needs_extras, report
 from spid.config import RigName, load_config
 from spid.errors import InputError
 
 app = typer.Typer()
-Data = Annotated[Path, typer.Option(metavar="DIR", help="The data sets, laid out as docs/training.md describes.")]
-
-
-class Part(StrEnum):
-    ALL = "all"
-    APG = "apg"
-    IMAGING = "imaging"
 
 
 class Study(StrEnum):
+    CHECKS = "checks"
     LFW = "lfw"
+    PUBLISHED = "published"
     QUALITY = "quality"
     EXPOSURE = "exposure"
+    VISIBLE = "visible"
     SET11 = "set11"
-
-
-@contextmanager
-def _needs_train_extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise InputError(f'this needs {error.name}; install spid with the "train" extra') from None
-
-
-@app.command()
-def train(
-    data: Data,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The bundle folder to write.")],
-    work: Annotated[Path, typer.Option(metavar="DIR", help="For checkpoints; training resumes from them.")] = Path(
-        "runs"
-    ),
-    part: Annotated[Part, typer.Option(help="Train one part and write no bundle, to use two processes.")] = Part.ALL,
-    apg_steps: Annotated[int, typer.Option(min=1)] = 9000,
-    imaging_steps: Annotated[int, typer.Option(min=1)] = 15_000,
-    seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
-) -> None:
-    """Train a face bundle, and export it."""
-    with _needs_train_extra():
-        from spid.recording import make_folder
-        from spid.tools.datasets import DataFolder
-        from spid.tools.train import recipe
-
-    make_folder(work)
-    imaging = recipe.train_imaging(DataFolder(data), work, imaging_steps, seed) if part != Part.APG else None
-    apg = recipe.train_apg(DataFolder(data), work, apg_steps, seed) if part != Part.IMAGING else None
-    if imaging and apg:
-        recipe.export(apg, imaging, out, f"--apg-steps {apg_steps} --imaging-steps {imaging_steps} --seed {seed}")
+    FAIRNESS = "fairness"
+    PLATES = "plates"
+    DETECTION = "detection"
+    BASELINES = "baselines"
+    SECOND_JUDGE = "second-judge"
+    SOLVERS = "solvers"
+    LEARNERS = "learners"
+    STILL = "still"
+    MOVING = "moving"
+    STARING = "staring"
+    SEGMENTATION = "segmentation"
+    K_SWEEP = "k-sweep"
+    STRICTNESS = "strictness"
+    OWN = "own"
 
 
 @app.command("eval")
 def evaluate(
-    data: Data,
-    studies: Annotated[list[Study] | None, typer.Option("--study", help="What to measure. Default: all.")] = None,
+    data: Data = None,
+    studies: Annotated[
+        list[Study] | None, typer.Option("--study", metavar="NAME", help=f"{', '.join(Study)}. Default: the protocol.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the report, and to resume from.")] = Path("evaluation"),
+    boxes: Boxes = None,
+    labels: Labels = None,
     limit: Annotated[int | None, typer.Option(min=2, metavar="N", help="Use N pairs or photos of each set.")] = None,
     tuning: Annotated[bool, typer.Option("--tuning", help="Use the tuning splits, for choosing thresholds.")] = False,
     judge: Annotated[Path | None, typer.Option(metavar="FILE", help="An ONNX face embedder, not ArcFace.")] = None,
+    attack_steps: Annotated[int, typer.Option(min=1, metavar="N", help="How long the attackers train.")] = 300,
     config: ConfigFile = None,
     model: Model = None,
     rate: Rate = None,
@@ -76,14 +58,22 @@ def evaluate(
     rig: Annotated[RigName, typer.Option(help="The simulated rig.")] = RigName.IDEAL,
     as_json: Json = False,
 ) -> None:
-    """Measure privacy and picture quality on the simulated rig."""
-    with _needs_train_extra():
-        from spid.tools.datasets import DataFolder
-        from spid.tools.eval.studies import Evaluation
-
+    """Measure privacy and picture quality on the simulated rig, and write a report."""
+    names = [study.value for study in studies or []]
+    names += [Study.OWN.value] * bool(boxes and Study.OWN not in names)
+    if not data and names != [Study.OWN]:
+        raise InputError("name the data sets with --data, or your own annotated photos with --boxes")
     settings = load_config(config, model=model, rate=rate, colour=colour, rig=rig)
-    evaluation = Evaluation(settings, DataFolder(data), limit, tuning, judge)
-    report(evaluation.run([study.value for study in studies or Study]), as_json)
+    with needs_extras(), ExitStack() as stack:
+        from spid.recording import make_folder
+        from spid.tools.datasets import DataFolder
+        from spid.tools.eval.lab import Lab
+        from spid.tools.eval.studies import evaluate as run_studies
+
+        make_folder(work := out / "store")
+        own = (boxes, labels or []) if boxes else None
+        lab = Lab(settings, DataFolder(data or Path()), work, stack, limit, tuning, judge, attack_steps, boxes=own)
+        report(run_studies(lab, names, out), as_json)
 
 
 @app.command()

@@ -15,6 +15,7 @@ from spid.imaging.rig import ALL_ON, Readings
 # Mirrors come on in opposite pairs, so that a slope of light across a pixel cancels.
 _PAIRS = np.array([[2, 0, 3], [1, -1, 1], [3, 0, 2]])
 _REFERENCE_EVERY = 8  # planes; a moving scene changes the all-on reading
+_BRIEF = 48  # a block with no more patterns than this needs no reference after them
 _STILL = 3  # white pixels by which it may change from one reference to the next
 _NOISE_LIMIT = 5  # standard deviations
 _INTERPOLATED = 0.6  # the noise variance between two references, over that of one
@@ -47,6 +48,7 @@ class Coded:
         self._codes = order.codes[self._blocks]
         rank = (order.planes.cumsum(axis=1) - 1)[self._blocks, self._planes]
         last = rank == order.planes.sum(axis=1)[self._blocks] - 1
+        last &= (rank + 1) * self._codes.sum(axis=1) > _BRIEF
         # Each plane is a row of a reference, its codes, and a reference. Plane 0's first code is one itself.
         before = (rank % _REFERENCE_EVERY == 0) & (self._planes > 0)
         self._used = np.column_stack([before, self._codes, last])
@@ -60,6 +62,7 @@ class Coded:
         references = np.flatnonzero(self.shapes == ALL_ON)
         previous = np.searchsorted(references, places, side="right") - 1
         before, after = references[previous], references[np.minimum(previous + 1, len(references) - 1)]
+        after = np.where(self.blocks[after] == self.blocks, after, before)
         share = (places - before) / np.maximum(after - before, 1)
         signed = self._table(2 * light - light[:, before] * (1 - share) - light[:, after] * share)
         anchors = self._table(before[None])[0].max(axis=1).astype(int)
@@ -79,7 +82,8 @@ class Coded:
     def sums(self, readings: Readings) -> Floats:
         """The argument for `Climb.forget_changed`: each block's last reference."""
         sums = np.zeros((len(readings.values), len(self.order.planes)), np.float32)
-        last = np.diff(self.blocks, append=-1) != 0
+        references = np.flatnonzero(self.shapes == ALL_ON)
+        last = references[np.diff(self.blocks[references], append=-1) != 0]
         sums[:, self.blocks[last]] = readings.values[:, last] / NORMS[0]
         return sums
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spid.arrays import Bools
+from spid.arrays import Bools, Bytes
 
 SIZE = 256  # pixels across the frame
 CELL = 8  # pixels across a cell
@@ -66,6 +66,29 @@ def join_cells(cells: NDArray[Any], columns: int = BLOCK_COLUMNS) -> NDArray[Any
 def enlarge(picture: NDArray[Any], factor: int) -> NDArray[Any]:
     """Repeat each value over a square."""
     return picture.repeat(factor, -1).repeat(factor, -2)
+
+
+def shrink(picture: NDArray[Any], factor: int) -> NDArray[Any]:
+    """The mean over each square."""
+    rows: Any = sum(picture[..., n::factor, :] for n in range(factor))
+    return np.asarray(sum(rows[..., n::factor] for n in range(factor)) / factor**2)
+
+
+def any_of(flags: Bools) -> Bools:
+    """True where any along the last axis is."""
+    return np.asarray(flags.any(axis=-1))
+
+
+def grown(places: Bools, reach: int) -> Bools:
+    """A map, with every place that is within `reach` of a true one made true."""
+    near = np.abs(np.subtract.outer(*(np.arange(len(places)),) * 2)) <= reach
+    return near @ places @ near
+
+
+def as_image(picture: NDArray[Any]) -> Bytes:
+    """`[channel, y, x]` from 0 to 1, as bytes: `[y, x]` or `[y, x, channel]`."""
+    image = np.rint(picture.clip(0, 1) * 255).astype(np.uint8)
+    return image[0] if len(image) == 1 else np.ascontiguousarray(image.transpose(1, 2, 0))
 
 
 def cells_under(boxes: Iterable[tuple[int, int, int, int]]) -> Bools:

@@ -4,6 +4,8 @@ Nothing reads the DMD's mask back, so every check is optical. All of them light 
 what each frame measures before it knows anything.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from spid.arrays import Bools, Floats, Ints
@@ -33,12 +35,14 @@ class Guard:
 
     Attributes:
         can_mask: False while the scene is too dark to check a mask. Only wholly open blocks may then be shown.
+        shunned: `[block]`, those that no check may light. Their sums read as 0.
     """
 
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
         self.can_mask = False
         self.proved = False
+        self.shunned = np.zeros(BLOCKS, bool)
         self._limit = 0
         self._open = np.zeros(BLOCKS, bool)  # wholly open under the mask in force
         self._witness: int | None = None
@@ -57,7 +61,7 @@ class Guard:
         limit = max(self._noise, _PROOF_LIMIT * self._light.max())
         for opened in _PROOF_MASKS:
             self._set_mask(self.rig.lit & opened[:, None])
-            light = self._light_on(_EVERY_BLOCK)
+            light = self._read_sums(self._play_sums).values.mean(axis=0)
             if light[~opened].max() > limit:
                 what = "is in the wrong place" if opened.any() else "does not switch the mirrors off"
                 raise CaptureError(Cause.MASK, f"the DMD's mask {what}; {_REMEDY}")
@@ -76,7 +80,11 @@ class Guard:
     @property
     def room(self) -> int:
         """The most patterns that the next `show` may have."""
-        return max(self._limit - self.rig.shown - _OVERHEAD, 0) * MARKER_EVERY // (MARKER_EVERY + 1)
+        return self.room_for(1)
+
+    def room_for(self, shows: int) -> int:
+        """The most patterns that so many calls of `show` may have in all."""
+        return max(self._limit - self.rig.shown - _OVERHEAD * shows, 0) * MARKER_EVERY // (MARKER_EVERY + 1)
 
     def show(self, cells: Bools, shapes: Ints, blocks: Ints) -> Readings:
         """Show each shape on its block, with only `cells`, `[block, cell]`, open."""
@@ -121,7 +129,7 @@ class Guard:
         return Readings(readings.values[:, :-2], readings.variance[:-2])
 
     def _survey(self) -> Readings:
-        readings = self._open_up(_EVERY_BLOCK)
+        readings = self._read_sums(self._open_up)
         self._light = readings.values.mean(axis=0)
         self._bright = self._light > max(self._noise / _CHECK_LIMIT, np.sort(self._light)[-2] / 4)
         return readings
@@ -131,9 +139,9 @@ class Guard:
         witness, self._witness = self._witness, None
         if not self._open.all():
             self._set_mask(self.rig.lit)
-        if witness is None:
-            return self.rig.play(np.full_like(blocks, ALL_ON), blocks)
-        readings = self.rig.play(np.full(len(blocks) + 1, ALL_ON), np.r_[witness, blocks])
+        if witness is None or self.shunned[witness]:
+            return self._play_sums(blocks)
+        readings = self._play_sums(np.r_[witness, blocks])
         if readings.values[:, 0].mean() > _CHECK_LIMIT * self._light[witness]:
             return Readings(readings.values[:, 1:], readings.variance[1:])
         # Either the scene has changed or the write has not landed. Writing again settles it.
@@ -144,6 +152,12 @@ class Guard:
         self.rig.set_mask(cells)
         self._open, self._witness = (cells == self.rig.lit).all(axis=1), None
 
-    def _light_on(self, blocks: Ints) -> Floats:
-        light: Floats = self.rig.play(np.full_like(blocks, ALL_ON), blocks).values.mean(axis=0)
-        return light
+    def _play_sums(self, blocks: Ints) -> Readings:
+        return self.rig.play(np.full_like(blocks, ALL_ON), blocks)
+
+    def _read_sums(self, read: Callable[[Ints], Readings]) -> Readings:
+        """Every block's sum."""
+        sums = Readings(np.zeros((len(self.rig.flat), BLOCKS)), np.zeros(BLOCKS))
+        some = read(_EVERY_BLOCK[~self.shunned])
+        sums.values[:, ~self.shunned], sums.variance[~self.shunned] = some.values, some.variance
+        return sums

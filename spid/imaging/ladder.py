@@ -1,72 +1,76 @@
-"""The ladder policy: climb from coarse to fine, and stop where the APG expects a target."""
-
-from dataclasses import dataclass
+"""The ladder policy: climb from coarse to fine, and stop where an APG expects a target."""
 
 import numpy as np
 
-from spid.arrays import Bools, Bytes, Floats, Ints
-from spid.imaging.bundle import RUNGS, Bundle
+from spid.arrays import Bools, Floats, Ints
+from spid.config import Config
+from spid.imaging.bundle import Bundle
 from spid.imaging.climb import Climb, Order
-from spid.imaging.coding import Coded
-from spid.imaging.geometry import BLOCKS, CELL, CELLS, GRID, SIZE, blocked, cell_map, enlarge, gridded, join_cells
+from spid.imaging.coding import Coded, ladder_shapes
+from spid.imaging.finding import ask
+from spid.imaging.geometry import CELLS, GRID, any_of, blocked, cell_map, gridded
 from spid.imaging.guard import Guard
+from spid.imaging.loop import Picture, develop
+from spid.imaging.manifests import RUNGS, LadderManifest
+from spid.imaging.memory import Memory
 from spid.imaging.planes import NORMS
+from spid.imaging.rig import ALL_ON
 from spid.imaging.spending import choose, thrift_for, worth_in_noise
 
-FILL = 128
-_STICKINESS = 3  # how much safer than usual a cell must look if the last frame held it
 _CHROMA_NOISE = 1.45  # of red or blue less luma, over that of luma, when three detectors are equally noisy
-_UNPLANNED_ROUNDS = 2  # the planner has nothing to go on before the cells' means
-
-
-@dataclass(frozen=True)
-class Picture:
-    """What may be published."""
-
-    image: Bytes  # [y, x] or [y, x, channel]
-    masked: Bools  # [cell row, cell column]: filled with flat grey
+_MEANS = 2  # the level of the cells' means
 
 
 class Ladder:
-    """Takes frames with one bundle. All that it carries from one frame to the next is which cells were held."""
+    """Takes frames with one bundle, or several."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle[LadderManifest]) -> None:
         self.bundle = bundle
-        self.anonymizes = "apg" in bundle.networks
-        self._held = np.zeros((BLOCKS, CELLS, RUNGS), bool)
+        self.anonymizes = bool(bundle.apgs)
+        self._memory = Memory()
 
-    def take(self, guard: Guard, budget: int) -> Picture:
-        """Measure and reconstruct one frame."""
-        rig, manifest = guard.rig, self.bundle.manifest
-        climb = Climb(rig.lit, len(rig.flat))
-        first, sums = climb.first_order(), guard.begin(budget)
-        seen = first.planes[:, 0]
-        climb.absorb(first, sums.values[:, seen, None] / NORMS[0], sums.variance[seen])
-        limits = np.array(manifest.thresholds.hold, np.float32) / np.where(self._held, _STICKINESS, 1)
-        chances = self._chances(climb, rig.flat)
-        for number in range(1, manifest.rounds + 1):
-            risk = np.maximum.accumulate(chances / limits, axis=-1)
-            permits = climb.permits(risk)
+    def shapes(self) -> Bools:
+        return ladder_shapes()
+
+    def take(self, guard: Guard, config: Config) -> Picture:
+        flat, memory = guard.rig.flat, self._memory
+        climb = self._begin(guard, config.budget)
+        verdict = ask(self.bundle, climb, flat, config.privacy.strictness)
+        for number in range(1, self.bundle.manifest.rounds + 1):
+            risk = memory.risk(verdict)
+            # With nothing to hold, the only rung worth a stop is the cells' means, which the planner goes by.
+            permits = (
+                climb.permits(risk) if self.anonymizes else np.where(climb.levels < _MEANS, _MEANS, RUNGS) * climb.lit
+            )
             coded = self._plan(climb, permits, risk, guard, number)
             if len(coded.shapes):
                 readings = guard.show(coded.order.cells, coded.shapes, coded.blocks)
                 climb.absorb(*coded.decode(readings))
                 climb.forget_changed(coded.order, coded.sums(readings))
-                chances = self._chances(climb, rig.flat)
-        self._held = chances >= limits
-        return self._picture(climb, self._to_fill(climb, chances) | ~cell_map(climb.lit), rig.flat)
+                verdict = ask(self.bundle, climb, flat, config.privacy.strictness)
+        filled, late = memory.end(verdict, climb.levels)
+        guard.shunned = any_of(memory.blind)
+        masked = cell_map(filled | ~climb.lit)
+        return Picture(develop(self._reconstruct(climb) / flat, masked), masked, late)
 
-    def _chances(self, climb: Climb, flat: Floats) -> Floats:
-        """`[block, cell, level - 1]`: how likely it is that the level would show a target in too much detail."""
-        if not self.anonymizes:
-            return np.zeros((BLOCKS, CELLS, RUNGS), np.float32)
-        estimate = np.broadcast_to(join_cells(climb.estimate()) / flat[:, ::2, ::2], (3, SIZE // 2, SIZE // 2))
-        logits = self.bundle.networks["apg"](estimate=estimate, levels=cell_map(climb.levels)[None])
-        return blocked(0.5 + 0.5 * np.tanh(logits / 2))
+    def _begin(self, guard: Guard, budget: int) -> Climb:
+        """Read each block's sum, leaving out the cells under a blind."""
+        rig, memory = guard.rig, self._memory
+        sums = guard.begin(budget)
+        memory.begin(sums, ~guard.shunned)
+        cut = any_of(memory.blind)
+        climb = Climb(rig.lit & ~(memory.blind if guard.can_mask else cut[:, None]), len(rig.flat))
+        first = climb.first_order()
+        seen = first.planes[:, 0]
+        if (again := np.flatnonzero(seen & (cut | guard.shunned))).size:
+            readings = guard.show(climb.lit, np.full_like(again, ALL_ON), again)
+            sums.values[:, again], sums.variance[again] = readings.values, readings.variance
+        climb.absorb(first, sums.values[:, seen, None] / NORMS[0], sums.variance[seen])
+        return climb
 
     def _plan(self, climb: Climb, permits: Ints, risk: Floats, guard: Guard, number: int) -> Coded:
         gain, again = np.ones_like(climb.precision), np.zeros_like(climb.precision)
-        if number > _UNPLANNED_ROUNDS:
+        if climb.levels.max() >= _MEANS:
             log_gain = self.bundle.networks["planner"](coefficients=gridded(climb.luma), noise=gridded(climb.noise))
             gain, again = worth_in_noise(climb, blocked(np.exp(log_gain.clip(-30, 10))))
         budget = guard.room
@@ -80,20 +84,13 @@ class Ladder:
                 return coded
             budget = max(min(budget, len(coded.shapes)) - (len(coded.shapes) - guard.room) - CELLS, 0)
 
-    def _to_fill(self, climb: Climb, chances: Floats) -> Bools:
-        """The cells that surely show a target, and those that may show one and have been measured too finely for it."""
-        thresholds = self.bundle.manifest.thresholds
-        passed = chances * (climb.levels[..., None] > np.arange(RUNGS))
-        return cell_map((chances.max(axis=-1) > thresholds.fill) | (passed.max(axis=-1) > thresholds.late))
-
-    def _picture(self, climb: Climb, masked: Bools, flat: Floats) -> Picture:
+    def _reconstruct(self, climb: Climb) -> Floats:
         networks = self.bundle.networks
         luma, noise = climb.luma, gridded(climb.noise)
         picture = networks["reconstructor"](coefficients=gridded(luma), noise=noise)
-        if len(flat) == 3:
-            chroma = gridded(climb.coefficients[::2] - luma).reshape(-1, GRID, GRID)
-            noise = np.where(noise < 0, noise, noise * _CHROMA_NOISE)
-            picture = networks["colourist"](coefficients=chroma, noise=noise, luma=picture)
-        image = np.rint((picture / flat).clip(0, 1) * 255).astype(np.uint8)
-        image[:, enlarge(masked, CELL)] = FILL
-        return Picture(image[0] if len(image) == 1 else np.ascontiguousarray(image.transpose(1, 2, 0)), masked)
+        if len(climb.coefficients) == 1:
+            return picture
+        chroma = gridded(climb.coefficients[::2] - luma).reshape(-1, GRID, GRID)
+        return networks["colourist"](
+            coefficients=chroma, noise=np.where(noise < 0, noise, noise * _CHROMA_NOISE), luma=picture
+        )

@@ -1,15 +1,20 @@
 """What the loop asks of a rig."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from spid.arrays import Bools, Floats, Ints
 from spid.clock import Clock
+from spid.imaging.sampling import Bases, Segment
 
 ALL_ON = 0
 """In every library, the shape that lights its whole block."""
 MARKER_EVERY = 128
 """A rig shows one dark marker for this many patterns, and three more around each play."""
+
+SoftOptics = Callable[[Bases, int, int, Floats], Segment]
+"""As `sampling.acquire` on the scene. No DMD can show such patterns, so only a simulator offers this."""
 
 
 @dataclass(frozen=True)

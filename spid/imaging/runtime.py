@@ -99,7 +99,8 @@ class Network:
             # Only the kind: a runtime's message may quote values, and those come from readings.
             raise self.fault(f"raised {type(result).__name__}")
         if not isinstance(result, np.ndarray) or result.shape != (1, *self._shape) or result.dtype != np.float32:
-            raise self.fault(f"did not return float32 of shape {[1, *self._shape]}")
+            given = f"{result.dtype} {list(result.shape)}" if isinstance(result, np.ndarray) else "no tensor"
+            raise self.fault(f"did not return float32 of shape {[1, *self._shape]}, but {given}")
         if not np.isfinite(result).all():
             raise self.fault("returned NaN or infinity")
         sample: Floats = result[0]

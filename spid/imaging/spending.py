@@ -2,18 +2,22 @@
 
 import numpy as np
 
-from spid.arrays import Floats, Ints
+from spid.arrays import Bools, Floats, Ints
 from spid.imaging.climb import Climb, Order
 from spid.imaging.geometry import CELLS
 from spid.imaging.planes import PLANE_LEVELS, PLANES, codes_for
 
 # A block has one mask a step, so it takes one of these options: the next coarse rung; or planes up to a level for
-# every cell that permits it; or the same for just the cells that were released late and lack the others' planes.
-_OPTION_LEVELS = np.array([1, 2, 3, 4, 5, 3, 4, 5])
+# every cell that permits it; or the same for just the cells that were released late and lack the others' planes;
+# or for just the half or the quarter of the cells that gain most, which need fewer codes.
+_OPTION_LEVELS = np.array([1, 2, 3, 4, 5, 3, 4, 5, 4, 5, 4, 5])
+_FULL, _HALVES, _QUARTERS = slice(3, 5), slice(8, 10), slice(10, 12)
+_PARTNERS = np.arange(1, CELLS)[:, None] ^ np.arange(CELLS)
 _COARSE = _OPTION_LEVELS <= 2
-_CATCH_UP = np.arange(len(_OPTION_LEVELS)) >= 5
+_CATCH_UP = np.isin(np.arange(len(_OPTION_LEVELS)), (5, 6, 7))
 _OPTION_PLANES = np.maximum(_OPTION_LEVELS, 2)[:, None] >= PLANE_LEVELS
 _OPTION_BITS = np.packbits(_OPTION_PLANES & (PLANE_LEVELS > 2), axis=-1).view(np.uint64)
+_TIE_BREAK = np.arange(CELLS) * 1e-12
 _COARSE_WORTH = 4  # a coarse rung also unlocks the rungs above it
 _LEAST_GAIN, _LEAST_NOISE = 1e-9, 1e-7
 _REFERENCES = 2  # patterns that a block costs for taking part in a step, roughly
@@ -25,6 +29,17 @@ def _price(gain: Floats, risk: Floats, budget: int) -> float:
     outlook = np.einsum("bcp,bcp->bp", gain, reach[..., None] >= PLANE_LEVELS).ravel() / CELLS
     affordable = budget // CELLS
     return float(-np.partition(-outlook, affordable)[affordable]) if affordable < len(outlook) else 0.0
+
+
+def _better_of_pairs(worth: Floats) -> tuple[Bools, Floats]:
+    """Pair the cells, `[..., cell]`, by the XOR that keeps the most worth. Half of the codes separate the winners.
+
+    Gives the winners, and each cell's winner's worth, which can be paired again.
+    """
+    partners = worth[..., _PARTNERS]
+    totals = np.maximum(partners, worth[..., None, :]).sum(axis=-1)
+    rivals = np.take_along_axis(partners, totals.argmax(axis=-1)[..., None, None], -2)[..., 0, :]
+    return worth > rivals, np.maximum(worth, rivals)
 
 
 def worth_in_noise(climb: Climb, error: Floats) -> tuple[Floats, Floats]:
@@ -60,8 +75,13 @@ def choose(
     bits = np.packbits(known, axis=-1).view(np.uint64)[..., 0]
     lagging = (np.bitwise_or.reduce(bits, axis=1)[:, None] & ~bits)[:, None] & _OPTION_BITS != 0
     cells = permitted & np.select(
-        [_COARSE[:, None], _CATCH_UP[:, None]], [climb.levels[:, None] == level - 1, lagging], True
+        [_COARSE[:, None], _CATCH_UP[:, None]], [climb.levels[:, None] < level, lagging], True
     )
+    worth = np.maximum(gain - price, 0) @ _OPTION_PLANES[_FULL].T.astype(np.float32)
+    worth = worth.swapaxes(1, 2) * cells[:, _FULL] + _TIE_BREAK
+    half, worth = _better_of_pairs(worth)
+    cells[:, _HALVES] &= half
+    cells[:, _QUARTERS] &= half & _better_of_pairs(worth)[0]
     costs = codes_for(cells).sum(axis=-1)
     costs[:, 0] = 4
     gains = (cells.astype(np.float32) @ gain) * _OPTION_PLANES
@@ -83,4 +103,4 @@ def choose(
 def thrift_for(round_number: int, rounds: int) -> float:
     """The `thrift` of a round, counted from 1: high while the picture is vague, and 0 in the last."""
     left = rounds - round_number
-    return 0.0 if left == 0 else 1.4 ** min(left - 1, 2)
+    return 0.0 if left == 0 else 1.2 ** min(left - 1, 2)

@@ -12,7 +12,7 @@ from spid.addresses import control_address, own_endpoint
 from spid.camera import Camera
 from spid.config import Config
 from spid.drivers.head import Vendors
-from spid.errors import CaptureError, SpidError
+from spid.errors import CaptureError, InputError, SpidError
 from spid.service.control import Reply, control_server
 from spid.service.health import Health
 from spid.service.publisher import Publisher
@@ -51,6 +51,8 @@ class Daemon:
     """
 
     def __init__(self, config: Config, vendors: Vendors, reread: Callable[[], Config], stage: Stage) -> None:
+        if config.paper.fresh:
+            raise InputError("fresh patterns add up to a picture of a face, so the daemon has none; unset paper.fresh")
         self.config = config
         self.endpoint = config.endpoint or own_endpoint()
         self.health = Health()
@@ -196,6 +198,8 @@ class Daemon:
             "provider": camera.bundle.provider,
             "rate": self.config.rate,
             "zones": len(self.config.privacy.zones),
+            "strictness": self.config.privacy.strictness,
+            "late_targets": camera.late_targets,
             "pattern_us": camera.calibration.timing.pattern_us,
             "hardware_mask": camera.head.dmd.has_mask,
             "temperatures_c": camera.head.dmd.temperatures_c,

@@ -28,6 +28,8 @@ class Metrics(Collector):
         }
         yield InfoMetricFamily("spid", "What this camera runs", labels)
         yield CounterMetricFamily("spid_frames", "Frames published", status["frames"])
+        late = "Frames with a new target that was recognised only after too much of it had been measured"
+        yield CounterMetricFamily("spid_late_targets", late, status.get("late_targets", 0))
         for key, (name, text) in _GAUGES.items():
             if status[key] is not None:
                 yield GaugeMetricFamily(name, text, float(status[key]))

@@ -15,5 +15,7 @@ def check_reload(old: Config, new: Config) -> None:
         changes.append("privacy.zones (a zone shrinks)")
     if new.privacy.proof_interval_s > old.privacy.proof_interval_s:
         changes.append("privacy.proof_interval_s (it grows)")
+    if new.privacy.strictness < old.privacy.strictness:
+        changes.append("privacy.strictness (it falls)")
     if changes:
         raise InputError(f"only a restart can change {', '.join(changes)}; the old settings stay in force")

@@ -1,17 +1,18 @@
 """The daemon's scenes on the simulated rig. Only these can show the true scene, and real hardware never has one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from spid.arrays import Bytes, Floats
-from spid.imaging.geometry import CELL, SIZE, enlarge
+from spid.arrays import Bytes, Floats, Ints
+from spid.config import Config
+from spid.imaging.geometry import CELL, SIZE, as_image, enlarge, shrink
 from spid.recording import data_url, image_bytes, make_folder, save_frame
-from spid.service.daemon import Stage
-from spid.sim.evidence import Evidence
+from spid.service.daemon import Daemon, Stage
+from spid.sim.gathering import new_evidence
 from spid.sim.scenes import open_scene, scene_files
-from spid.sim.simulator import Simulator
+from spid.sim.simulator import Simulator, wired
 from spid.sim.tiles import Showing
 from spid.wire import Frame
 
@@ -20,11 +21,11 @@ _PITCH_COLOURS = {0: (0, 0, 0), 32: (110, 10, 40), 16: (200, 30, 50), 8: (240, 1
 _PITCH_COLOURS |= {2: (170, 215, 225), 1: (240, 248, 250)}
 
 
-def pitch_picture(evidence: Evidence) -> Bytes:
+def pitch_picture(pitches: Ints) -> Bytes:
     """How finely each cell was measured, from dark red (coarsest) to white."""
     palette = np.zeros((max(_PITCH_COLOURS) + 1, 3), np.uint8)
     palette[list(_PITCH_COLOURS)] = list(_PITCH_COLOURS.values())
-    result: Bytes = palette[enlarge(evidence.pitches(), CELL)]
+    result: Bytes = palette[enlarge(pitches, CELL)]
     return result
 
 
@@ -82,24 +83,28 @@ class Demo(Playlist):
         if not last or last[0] != seq:
             return None
         if not self._drawn or self._drawn[0] != seq:
-            factor = last[1].shape[-1] // SIZE
-            scene = last[1].reshape(-1, SIZE, factor, SIZE, factor).mean(axis=(2, 4)).clip(0, 255).astype(np.uint8)
-            self._drawn = seq, {"scene": _url(scene.transpose(1, 2, 0).squeeze()), "rounds": self._rounds(last[2])}
+            scene = as_image(shrink(last[1], last[1].shape[-1] // SIZE) / 255)
+            self._drawn = seq, {"scene": _url(scene), "rounds": self._rounds(last[2])}
         return self._drawn[1]
 
     def _rounds(self, record: list[tuple[Showing, Floats]]) -> list[dict[str, str]]:
-        evidence, played = Evidence(self._simulator), 0
+        evidence, played = new_evidence(self._simulator), 0
         rounds: list[dict[str, str]] = []
-        for (showing, readings), (following, _) in zip(record, [*record[1:], record[0]], strict=True):
+        for (showing, readings), (following, _) in zip(record, record[1:] + record[:1], strict=True):
             evidence.record(showing, readings)
             played += len(showing.starts_s)
             if not np.isclose(following.starts_s[0] - showing.starts_s[-1], showing.period_s):
                 if played >= _SHORTEST_ROUND:
-                    pitches = _url(pitch_picture(evidence))
+                    pitches = _url(pitch_picture(evidence.pitches()))
                     if not rounds or pitches != rounds[-1]["pitches"]:
                         rounds.append({"pitches": pitches, "known": _url(evidence.picture(iterations=0))})
                 played = 0
         return rounds
+
+
+def simulated_daemon(simulator: Simulator, read: Callable[[], Config], stage: Stage) -> Daemon:
+    """The daemon on a simulated rig, whose configuration `read` gives again for a reload."""
+    return Daemon(simulator.config, simulator.vendors, lambda: wired(read()), stage)
 
 
 def _url(image: Bytes) -> str:

@@ -21,7 +21,7 @@ SERIAL = 7001
 _CALL_S, _MASK_WRITE_S, _TABLE_WRITE_S, _UPLOAD_S = 0.25e-3, 2e-3, 1e-3, 1 / 4000
 _QUEUE_DEPTH = 4
 _TABLE_ENTRIES9 = 4096
-_DEFAULT_PICTURE_US, _LONGEST_PICTURE_US, _SHORTEST_US = 33_334, 10_000_000, 44
+_DEFAULT_PICTURE_US, _LONGEST_PICTURE_US, SHORTEST_US = 33_334, 10_000_000, 44
 _BIN_NORMAL, _LEVEL_LOW, _USB_IGNORE, _DMD_FLOAT = 2105, 2007, 1, 1
 _MASK_BLOCKS = {y << 16 | x: (x, y) for x, y in ((4, 4), (8, 8), (16, 8), (16, 16))}
 
@@ -216,7 +216,7 @@ class SimulatedAlp:
     @_exported
     def AlpSeqInquire(self, device: int, sequence: int, kind: int, out: Any) -> None:
         target = self._sequence(device, sequence)
-        shortest: dict[int, int] = {Seq.MIN_PICTURE_TIME: _SHORTEST_US * (1 if target.uninterrupted else 2)}
+        shortest: dict[int, int] = {Seq.MIN_PICTURE_TIME: SHORTEST_US * (1 if target.uninterrupted else 2)}
         _answer(out, target.settings | target.timing | shortest, kind)
 
     @_exported
@@ -225,7 +225,7 @@ class SimulatedAlp:
     ) -> None:
         target = self._sequence(device, sequence)
         uninterrupted, picture = target.settings[Seq.BIN_MODE] == alp.BIN_UNINTERRUPTED, picture or _DEFAULT_PICTURE_US
-        _require(_SHORTEST_US * (1 if uninterrupted else 2) <= picture <= _LONGEST_PICTURE_US)
+        _require(SHORTEST_US * (1 if uninterrupted else 2) <= picture <= _LONGEST_PICTURE_US)
         _require(0 <= width <= picture - trigger - 1)
         if delay:
             raise NotImplementedError("the simulator does not model a synch delay")

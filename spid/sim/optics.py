@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from spid.arrays import Floats
+from spid.arrays import Floats, Ints
 from spid.config import Config, Physics, RigName
-from spid.imaging.geometry import BLOCK, CELL, GRID, MIRRORS, SIZE, enlarge
+from spid.imaging.geometry import BLOCK, CELL, GRID, MIRRORS, SIZE, enlarge, shrink
 from spid.sim.scenes import Scene
 from spid.sim.tiles import FULL, Showing, Tiles
 
@@ -63,6 +63,7 @@ class Optics:
     def __init__(self, physics: Physics, tiles: Tiles, scene: Scene) -> None:
         self.physics = physics
         self._tiles = tiles
+        self._worked_out = np.zeros(0, bool)
         axis = (np.arange(SIZE, dtype=np.float32) + 0.5) * 2 / SIZE - 1
         self.vignette: Floats = 1 - np.float32(physics.vignetting / 2) * np.add.outer(axis**2, axis**2)
         self._lag_s = 1 / (2 * math.pi * physics.bandwidth_hz) if physics.bandwidth_hz else 0.0
@@ -75,6 +76,11 @@ class Optics:
         self._history: Floats | None = None
         self._ended_s = -np.inf
 
+    def scene_at(self, now_s: float) -> Floats:
+        """The light of each pixel, `[channel, y, x]`, from 0 to 1."""
+        picture = self.scene.picture(int(self.scene.moments(np.array([now_s - self.since_s]))[0]))
+        return np.asarray(shrink(picture, picture.shape[-1] // SIZE) * self.vignette / 255)
+
     def light(self, showing: Showing) -> Light:
         """What a showing sends to the detectors. The scene moves on while it lasts."""
         count = len(showing.starts_s)
@@ -82,8 +88,8 @@ class Optics:
         cuts = np.r_[0, np.flatnonzero(np.diff(moments)) + 1, count]
         on, whole = [], []
         for first, end in pairwise(cuts):
-            table = self._responses(self.scene.picture(int(moments[first])))
             part = slice(*np.searchsorted(showing.patterns, [first, end]))
+            table = self._responses(self.scene.picture(int(moments[first])), showing.tiles[part])
             places, patterns = showing.tiles[part] * GRID**2 + showing.cells[part], showing.patterns[part] - first
             on.append([np.bincount(patterns, channel.ravel()[places], end - first) for channel in table])
             whole.append(table[:, FULL].sum(axis=1, dtype=float)[:, None].repeat(end - first, axis=1))
@@ -105,7 +111,9 @@ class Optics:
         """A detector's mean output while no pattern plays. `channel` is as for `sample`."""
         physics, level = self.physics, _DIODE_LEVEL
         if channel is not None:
-            leaked = physics.leakage * self._responses(self.scene.picture(0))[channel, FULL].sum() / _WHITE
+            leaked = (
+                physics.leakage * self._responses(self.scene.picture(0), np.array([FULL]))[channel, FULL].sum() / _WHITE
+            )
             level = (leaked if self._history is None else self._history[channel, -1]) / BLOCK**2
         return float(level * physics.white_v + physics.offset_v)
 
@@ -160,17 +168,19 @@ class Optics:
         left: Floats = at_ramp_end * np.exp((during - seconds) / lag_s)
         return left
 
-    def _responses(self, picture: Floats) -> Floats:
-        """`[channel, tile, cell]`: the light of every tile on every cell."""
-        if picture is not self._picture or self._table.shape[1] != len(self._tiles):
-            factor = picture.shape[-1] // SIZE
-            side, bits = CELL * factor, self._tiles.bits()
-            weights = bits.reshape(-1, side, MIRRORS // factor, side, MIRRORS // factor).sum(
-                axis=(2, 4), dtype=np.float32
+    def _responses(self, picture: Floats, wanted: Ints) -> Floats:
+        """`[channel, tile, cell]`: the light of each tile on every cell. Only the `wanted` tiles are worked out."""
+        factor, count = picture.shape[-1] // SIZE, len(self._tiles)
+        if picture is not self._picture or len(self._worked_out) != count:
+            side, light = CELL * factor, picture * enlarge(self.vignette, factor)
+            self._cells = (
+                light.reshape(-1, GRID, side, GRID, side).transpose(0, 2, 4, 1, 3).reshape(-1, side**2, GRID**2)
             )
-            cells = (
-                (picture * enlarge(self.vignette, factor)).reshape(-1, GRID, side, GRID, side).transpose(0, 1, 3, 2, 4)
-            )
-            self._table: Floats = weights.reshape(len(bits), -1) @ cells.reshape(-1, GRID**2, side**2).swapaxes(1, 2)
-            self._picture = picture
+            self._picture, self._worked_out = picture, np.zeros(count, bool)
+            self._table: Floats = np.empty((len(picture), count, GRID**2), np.float32)
+        missing = np.zeros(count, bool)
+        missing[wanted] = missing[FULL] = True
+        if (new := np.flatnonzero(missing & ~self._worked_out)).size:
+            self._table[:, new] = self._tiles.weights(factor)[new] @ self._cells
+            self._worked_out[new] = True
         return self._table

@@ -13,13 +13,14 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from spid.arrays import Floats, Ints
 from spid.errors import InputError
-from spid.imaging.geometry import MIRRORS, SIZE, enlarge
+from spid.imaging.geometry import MIRRORS, SIZE, enlarge, shrink
 
 MOST_PIXELS = 64_000_000
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000", "TGA")
 _IMAGE_SUFFIXES = "png jpg jpeg jpe jfif webp bmp gif tif tiff pbm pgm ppm pnm avif jp2 tga"
+IMAGE_SUFFIXES = {f".{suffix}" for suffix in _IMAGE_SUFFIXES.split()}
 _VIDEO_SUFFIXES = "mp4 m4v mov mkv webm avi mpg mpeg ts mts ogv flv wmv"
-_SUFFIXES = {f".{suffix}" for suffix in f"{_IMAGE_SUFFIXES} {_VIDEO_SUFFIXES}".split()}
+_SUFFIXES = IMAGE_SUFFIXES | {f".{suffix}" for suffix in _VIDEO_SUFFIXES.split()}
 # Only plain containers: a playlist could make FFmpeg open other files or addresses.
 _VIDEO_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,ogg,flv,asf,gif"}
 _FINE = SIZE * MIRRORS
@@ -55,8 +56,7 @@ class Still:
         if min(image.size) > SIZE:
             # A larger photo has detail inside a pixel, which single mirrors can see.
             fine = _square(image if colour else image.convert("L"), _FINE, colour)
-            means = sum(fine[:, y::MIRRORS, x::MIRRORS] for y in range(MIRRORS) for x in range(MIRRORS)) / MIRRORS**2
-            self._picture = fine + enlarge(self.pixels - means, MIRRORS)
+            self._picture = fine + enlarge(self.pixels - shrink(fine, MIRRORS), MIRRORS)
 
     def moments(self, seconds: Floats) -> Ints:
         return np.zeros(len(seconds), int)
@@ -139,7 +139,6 @@ def _refuse_oversize(path: Path, width: int, height: int) -> None:
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
-    image.draft(None, (2 * _FINE, 2 * _FINE))
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):
         return Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8)).convert("RGB")
@@ -152,6 +151,12 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
 
 def open_scene(path: Path, colour: bool) -> Still | Video:
     """Open a file by its content, whatever its name."""
+    image = read_image(path, 2 * _FINE)
+    return Still(image, colour) if image else Video(path, colour)
+
+
+def read_image(path: Path, enough: int | None = None) -> Image.Image | None:
+    """An image, upright and in RGB, or `None` if the file is no still image. It may shrink to `enough` pixels."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about sizes, which are refused here, and about harmless metadata
@@ -161,7 +166,8 @@ def open_scene(path: Path, colour: bool) -> Still | Video:
                 if image.mode == "F":
                     raise InputError(f"{path}: floating-point pixels have no set white; save it with 8 or 16 bits")
                 if not (image.format == "GIF" and getattr(image, "is_animated", False)):
-                    return Still(_upright_rgb(image), colour)
+                    image.draft(None, (enough, enough) if enough else None)
+                    return _upright_rgb(image)
     except UnidentifiedImageError:
         pass
     except Image.DecompressionBombError:
@@ -169,7 +175,7 @@ def open_scene(path: Path, colour: bool) -> Still | Video:
     except (OSError, SyntaxError, ValueError) as error:
         reason = getattr(error, "strerror", None) or f"the image is damaged or cut short ({error})"
         raise InputError(f"{path}: {reason}; check the file") from None
-    return Video(path, colour)
+    return None
 
 
 def opened_ahead(paths: Sequence[Path], colour: bool) -> Iterator[Still | Video]:

@@ -9,7 +9,8 @@ from spid.arrays import Floats
 from spid.clock import Clock
 from spid.config import Config, Fault
 from spid.drivers.head import Vendors
-from spid.sim.alp import SimulatedAlp
+from spid.imaging.sampling import Bases, Segment, acquire
+from spid.sim.alp import SHORTEST_US, SimulatedAlp
 from spid.sim.board import Board
 from spid.sim.daqmx import SimulatedDaqmx
 from spid.sim.faults import Faults
@@ -27,12 +28,14 @@ class Simulator:
         config: The configuration to run it with, which names the reference diode if the rig has one.
         on_readings: Told of each showing with its readings, `[channel, pattern]`, in white pixels. These have the
             noise that the DAQ saw, but no lag, flicker, drift or leakage: all that someone who knew the rig could get.
+        on_weighing: Told likewise of real-valued patterns, which bypass the mirrors.
     """
 
     def __init__(self, config: Config, clock: Clock) -> None:
         self.clock = clock
         self.config = wired(config)
         self.on_readings: Callable[[Showing, Floats], None] | None = None
+        self.on_weighing: Callable[[Bases, Segment], None] | None = None
         physics, daq = physics_of(config), self.config.daq
         self._faults = Faults()
         self._planned = list(config.simulation.faults)
@@ -44,7 +47,7 @@ class Simulator:
         )
         self.board.on_show, self.board.on_clear, self.board.on_fault = self._show, self.optics.darken, self.daqmx.suffer
         self.daqmx.resting_volts = lambda name: self.optics.resting_volts(self._channel(name))
-        self.vendors = Vendors(self.alp, self.daqmx, clock, simulated=True)
+        self.vendors = Vendors(self.alp, self.daqmx, clock, simulated=True, soft_optics=self._weigh)
 
     def put_up(self, scene: Scene) -> None:
         """Show a scene from its start. The first also starts the clock of the configuration's faults."""
@@ -68,6 +71,13 @@ class Simulator:
     def close(self) -> None:
         """Release the scene's file."""
         self.optics.scene.close()
+
+    def _weigh(self, bases: Bases, first: int, end: int, mask: Floats) -> Segment:
+        segment = acquire(self.optics.scene_at(self.clock.now()), bases, first, end, mask)
+        self.clock.sleep(segment.readings[0].size * SHORTEST_US * 1e-6)
+        if self.on_weighing:
+            self.on_weighing(bases, segment)
+        return segment
 
     def _spend(self, seconds: float) -> None:
         self.clock.sleep(seconds)

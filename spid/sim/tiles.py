@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spid.arrays import Bools, Bytes, Floats, Ints
+from spid.arrays import Bytes, Floats, Ints
 from spid.drivers.alp import ROW_BYTES, WIDTH
-from spid.imaging.geometry import CELL, GRID, MIRRORS
+from spid.imaging.geometry import CELL, GRID, MIRRORS, shrink
 
 SIDE = CELL * MIRRORS
 EMPTY, FULL = 0, 1
@@ -22,6 +22,7 @@ class Tiles:
 
     def __init__(self) -> None:
         self._numbers = {bytes(SIDE * _BYTES): EMPTY, b"\xff" * (SIDE * _BYTES): FULL}
+        self._weights: dict[int, Floats] = {}
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -29,9 +30,14 @@ class Tiles:
     def _packed(self) -> Bytes:
         return np.frombuffer(b"".join(self._numbers), np.uint8).reshape(len(self), -1)
 
-    def bits(self) -> Bools:
-        """`[tile, y, x]`."""
-        return np.unpackbits(self._packed()).reshape(-1, SIDE, SIDE).astype(bool)
+    def weights(self, factor: int) -> Floats:
+        """`[tile, sample]`: how many mirrors are on in each sample, with `factor` samples across a pixel."""
+        if len(self._weights.get(factor, ())) != len(self):
+            bits, mirrors = np.unpackbits(self._packed()).reshape(-1, SIDE, SIDE), MIRRORS // factor
+            self._weights[factor] = (
+                np.rint(shrink(bits, mirrors) * mirrors**2).reshape(len(self), -1).astype(np.float32)
+            )
+        return self._weights[factor]
 
     def _number(self, packed: Bytes) -> Ints:
         keys = np.ascontiguousarray(packed).view(f"V{SIDE * _BYTES}").ravel().tolist()

@@ -1,10 +1,13 @@
 """The face recogniser that judges privacy. It is never part of a loss, and is not shipped."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
@@ -68,11 +71,12 @@ class Judge:
 
     def __init__(self, path: Path) -> None:
         self._embed: Callable[[Floats], Floats]
+        data = path.read_bytes()
+        self.checksum = zlib.crc32(data)
         if path.suffix == ".ckpt":
             network = _mobile_face_net(path)
             self._width, self._embed = _WIDTH, lambda x: network(torch.from_numpy(x)).numpy()
             return
-        data = path.read_bytes()
         try:
             session = open_session(data, "cpu", 0)
             (given,) = session.get_inputs()
@@ -81,15 +85,27 @@ class Judge:
             raise InputError(f"{path}: the judge must be ONNX with one input, [n, 3, 112, 96 or 112]") from None
         self._embed = lambda x: np.stack([session.run(None, {given.name: one[None]})[0] for one in x])
 
-    def __call__(self, pictures: Sequence[Bytes], landmarks: Floats) -> Floats:
-        """Unit vectors, `[picture, n]`, of the face that has these five `landmarks` in every picture."""
-        template = _TEMPLATE + (self._width - _WIDTH) / 2
-        turn, shift = np.linalg.lstsq(np.column_stack([template, np.ones(5)]), landmarks @ [1, 1j])[0]
-        # Pillow counts from a pixel's corner, and the landmarks from its centre.
-        shift += (1 - turn) * (0.5 + 0.5j)
-        mapping = turn.real, -turn.imag, shift.real, turn.imag, turn.real, shift.imag
-        size, affine, smooth = (self._width, _HEIGHT), Image.Transform.AFFINE, Image.Resampling.BILINEAR
-        crops = np.array([Image.fromarray(p).convert("RGB").transform(size, affine, mapping, smooth) for p in pictures])
+    def embed(self, crops: Bytes) -> Floats:
+        """Unit vectors of faces that are aligned already, `[face, y, x, channel]`."""
+        margin = (self._width - crops.shape[2]) // 2
+        crops = np.pad(crops, ((0, 0), (0, 0), (margin, margin), (0, 0)), "edge")
         vectors = self._embed((crops.transpose(0, 3, 1, 2) - np.float32(127.5)) / 128).reshape(len(crops), -1)
         unit: Floats = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
         return unit
+
+    def __call__(self, pictures: Sequence[Bytes], landmarks: Floats) -> Floats:
+        """Unit vectors, `[picture, n]`, of the face that has these five `landmarks` in every picture."""
+        template, size = _TEMPLATE + (self._width - _WIDTH) / 2, (self._width, _HEIGHT)
+        return self.embed(np.array([aligned(picture, landmarks, template, size) for picture in pictures]))
+
+
+def aligned(
+    picture: Bytes, landmarks: Floats, template: NDArray[Any] = _TEMPLATE, size: tuple[int, int] = (_WIDTH, _HEIGHT)
+) -> Bytes:
+    """The RGB crop that brings five `landmarks` nearest to the `template`, whose points are complex numbers."""
+    turn, shift = np.linalg.lstsq(np.column_stack([template, np.ones(5)]), landmarks @ [1, 1j])[0]
+    # Pillow counts from a pixel's corner, and the landmarks from its centre.
+    shift += (1 - turn) * (0.5 + 0.5j)
+    mapping = turn.real, -turn.imag, shift.real, turn.imag, turn.real, shift.imag
+    image = Image.fromarray(picture).convert("RGB")
+    return np.array(image.transform(size, Image.Transform.AFFINE, mapping, Image.Resampling.BILINEAR))

@@ -1,49 +1,30 @@
 """The aperture pattern generator (APG), and its training on its own roll-outs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spid.arrays import Floats
-from spid.imaging.bundle import RUNGS
-from spid.imaging.geometry import CELL, GRID, PITCHES, SIZE, blocked, cell_map, join_cells
+from spid.arrays import Bools, Floats
+from spid.imaging.finding import apg_inputs
+from spid.imaging.geometry import CELL, GRID, PITCHES, SIZE, blocked, cell_list, cells_under
+from spid.imaging.manifests import RUNGS
 from spid.imaging.planes import PLANES
 from spid.imaging.spending import choose, thrift_for
-from spid.tools.datasets import Photo
 from spid.tools.train.fitting import Lesson, autocast, tensor
 from spid.tools.train.imaging import reading_noise
-from spid.tools.train.photos import log_uniform, target_crop
+from spid.tools.train.photos import Source, draw_from, log_uniform, relight
+from spid.tools.train.resnet import Trunk, normed
 from spid.tools.train.twin import Twin
 
-BACKBONE = "timm/resnet18.a1_in1k"
 _BATCH = 16
+_BLIND_SHARE = 0.17
 _SPECTRUM = (1 + np.hypot(*np.divmod(np.arange(PLANES), CELL), dtype=np.float32)) ** -3
 
 
-def _normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs))
-
-
-class _Block(nn.Module):
-    """A ResNet basic block, with the parameter names that published weights use."""
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.conv1, self.bn1 = _normed(inputs, outputs, 3, outputs // inputs)
-        self.conv2, self.bn2 = _normed(outputs, outputs, 3)
-        self.downsample = _normed(inputs, outputs, 1, 2) if inputs != outputs else nn.Identity()
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.relu_(self.bn2(self.conv2(functional.relu_(self.bn1(self.conv1(x))))) + self.downsample(x))
-
-
-class Apg(nn.Module):
+class Apg(Trunk):
     """The first three stages of ResNet-18, and a light decoder back to the grid of cells.
 
     For each cell and each level from 1 to 5 it gives the logit that the level would show a target in too much detail.
@@ -51,27 +32,17 @@ class Apg(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.conv1, self.bn1 = _normed(3, 64, 7, 2)
-        self.layer1, self.layer2, self.layer3 = (
-            nn.Sequential(_Block(inputs, outputs), _Block(outputs, outputs))
-            for inputs, outputs in ((64, 64), (64, 128), (128, 256))
-        )
         self.levels = nn.Conv2d(RUNGS, 64, 1)
         self.levels.weight.data *= 0.2
         self.lift3, self.lift2 = nn.ConvTranspose2d(256, 96, 2, 2), nn.ConvTranspose2d(96, 48, 2, 2)
-        self.side2, self.side1 = _normed(128, 96, 1), _normed(64, 48, 1)
-        self.merge2, self.merge1 = _normed(96, 96, 3), _normed(48, 48, 3)
+        self.side2, self.side1 = normed(128, 96, 1), normed(64, 48, 1)
+        self.merge2, self.merge1 = normed(96, 96, 3), normed(48, 48, 3)
         self.exit = nn.Conv2d(48, RUNGS, 3, padding=1)
         self.exit.weight.data *= 0.3
 
-    def load_backbone(self) -> None:
-        """Start from the ImageNet weights of `BACKBONE`."""
-        self.load_state_dict(load_file(hf_hub_download(BACKBONE, "model.safetensors")), strict=False)
-
     def forward(self, estimate: Tensor, levels: Tensor) -> Tensor:
-        reached = (levels > torch.arange(RUNGS, device=levels.device)[:, None, None]).to(estimate.dtype)
-        stem = functional.max_pool2d(functional.relu_(self.bn1(self.conv1((estimate - 0.45) / 0.225))), 3, 2, 1)
-        fine = self.layer1(stem + self.levels(reached))
+        reached = (levels > torch.arange(RUNGS, device=levels.device)[:, None, None]) + levels.clamp(max=0)
+        fine = self.layer1(self.stem(estimate) + self.levels(reached))
         middle = self.layer2(fine)
         x = functional.relu_(self.merge2(functional.relu_(self.lift3(self.layer3(middle)) + self.side2(middle))))
         x = functional.relu_(self.merge1(functional.relu_(self.lift2(x) + self.side1(fine))))
@@ -98,22 +69,25 @@ def labels_for(boxes: Floats, samples: float) -> tuple[Floats, Floats]:
     return labels, weights
 
 
-@dataclass(frozen=True)
-class Source:
-    """Photos, their share of the batches, and the range of widths at which to show one of their targets."""
-
-    photos: Sequence[Photo]
-    share: float
-    widths: tuple[float, float] | None = None
+def _random_blinds(boxes: Floats, rng: np.random.Generator) -> Bools:
+    """`[block, cell]`: as a video leaves them, roughly over most targets, and as often where nothing is left."""
+    corners, sizes = rng.uniform(-20, SIZE - 20, (2, 2)), rng.uniform(16, 130, (2, 1)) * rng.uniform(0.8, 1.2, (2, 2))
+    strays = np.hstack([corners, corners + sizes])[: rng.choice(3, p=[0.3, 0.5, 0.2])]
+    covered = boxes[rng.random(len(boxes)) < 0.85]
+    spread = 4 + 0.1 * (covered[:, 2:3] - covered[:, :1])
+    shifts = np.tile(rng.normal(0, spread, (len(covered), 2)), 2)
+    blinds = np.vstack([strays, covered + shifts + rng.uniform(0, 2 * spread, covered.shape) * [-1, -1, 1, 1]])
+    return cell_list(cells_under(blinds.clip(0, SIZE).astype(int)))
 
 
 class _Episode:
     """One scene on its way up the ladder."""
 
-    def __init__(self, source: Source, samples: float, rng: np.random.Generator) -> None:
-        picture, boxes = target_crop(source.photos[int(rng.integers(len(source.photos)))], source.widths, rng)
+    def __init__(self, sources: Sequence[Source], samples: float, rng: np.random.Generator) -> None:
+        picture, boxes = draw_from(sources, rng)
         self.labels, self.weights = labels_for(boxes, samples)
-        self.twin = Twin(picture, reading_noise(rng), rng)
+        blind = _random_blinds(boxes, rng) & (rng.random() < _BLIND_SHARE)
+        self.twin = Twin(relight(picture, rng), reading_noise(rng), rng, ~blind)
         self.threshold = log_uniform(rng, 0.06, 0.5)
         self.budget = round(log_uniform(rng, 0.1, 0.8) * SIZE**2)
         self.round = 0
@@ -138,10 +112,9 @@ class _Episode:
 
 def apg_lesson(apg: Apg, sources: Sequence[Source], samples: float, rng: np.random.Generator) -> Lesson:
     """Keep scenes at staggered rounds; learn from their present states, and advance them by the same outputs."""
-    shares = np.array([source.share for source in sources])
 
     def fresh() -> _Episode:
-        return _Episode(sources[rng.choice(len(sources), p=shares / shares.sum())], samples, rng)
+        return _Episode(sources, samples, rng)
 
     # Far more scenes than one batch, so that consecutive steps do not see the same ones.
     pool = [fresh() for _ in range(16 * _BATCH)]
@@ -149,10 +122,9 @@ def apg_lesson(apg: Apg, sources: Sequence[Source], samples: float, rng: np.rand
     def lesson() -> dict[str, Tensor]:
         places = rng.choice(len(pool), _BATCH, replace=False)
         episodes = [pool[place] for place in places]
-        climbs = [episode.twin.climb for episode in episodes]
-        estimates = np.stack([np.broadcast_to(join_cells(c.estimate()), (3, SIZE // 2, SIZE // 2)) for c in climbs])
+        views = [apg_inputs(episode.twin.climb, 1.0) for episode in episodes]
         with autocast():
-            logits = apg(tensor(estimates), tensor(np.stack([cell_map(c.levels)[None] for c in climbs])))
+            logits = apg(**{name: tensor(np.stack([view[name] for view in views])) for name in views[0]})
         for place, episode, probabilities in zip(
             places, episodes, logits.detach().sigmoid().cpu().numpy(), strict=True
         ):

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
@@ -11,20 +12,23 @@ from torch import nn
 
 from spid.arrays import Floats
 from spid.errors import SpidError
-from spid.imaging.bundle import SIGNATURES
 from spid.imaging.geometry import GRID, SIZE, cell_map, gridded, join_cells
+from spid.imaging.manifests import Signature
 from spid.imaging.runtime import open_session
 from spid.imaging.spending import choose
 from spid.tools.train.twin import Twin
 
-_TOLERANCES = {"apg": 0.1, "planner": 0.1, "reconstructor": 0.002, "colourist": 0.002}  # logits, or shares of white
+
+def landscape() -> Floats:
+    """A random picture, `[3, y, x]`, about as smooth as a photo."""
+    walk = np.random.default_rng(0).standard_normal((3, SIZE, SIZE)).cumsum(1).cumsum(2)
+    picture: Floats = ((walk - walk.min()) / np.ptp(walk)).astype(np.float32)
+    return picture
 
 
-def _examples() -> dict[str, Floats]:
-    """Every network's inputs, from a random landscape part of the way up the ladder."""
-    rng = np.random.default_rng(0)
-    walk = rng.standard_normal((3, SIZE, SIZE)).cumsum(1).cumsum(2)
-    picture = ((walk - walk.min()) / np.ptp(walk)).astype(np.float32)
+def ladder_examples() -> dict[str, Floats]:
+    """The inputs of the ladder's networks, part of the way up."""
+    rng, picture = np.random.default_rng(0), landscape()
     twin = Twin(picture, 0.3, rng)
     climb, risk = twin.climb, np.zeros((*twin.climb.levels.shape, 5), np.float32)
     for _ in range(4):
@@ -51,12 +55,11 @@ def _store_weights_as_halves(model: onnx.ModelProto) -> None:
         del node.metadata_props[:]  # stack traces, with this machine's paths
 
 
-def export_network(role: str, network: nn.Module) -> bytes:
-    """One network as an ONNX file."""
-    examples = _examples()
-    feed = {
-        name: np.ascontiguousarray(examples[name][None, : shape[0]]) for name, shape in SIGNATURES[role].inputs.items()
-    }
+def export_network(
+    role: str, network: nn.Module, signature: Signature, examples: Mapping[str, Floats], tolerance: float
+) -> bytes:
+    """One network as an ONNX file, whose output on the `examples` of its inputs is within `tolerance` of PyTorch's."""
+    feed = {name: np.ascontiguousarray(examples[name][None, : shape[0]]) for name, shape in signature.inputs.items()}
     inputs = tuple(torch.from_numpy(value) for value in feed.values())
     network = network.cpu().eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -69,6 +72,6 @@ def export_network(role: str, network: nn.Module) -> bytes:
     _store_weights_as_halves(model)
     data: bytes = model.SerializeToString()
     error = np.abs(open_session(data, "cpu", 1).run(None, feed)[0] - expected).max()
-    if not error <= _TOLERANCES[role]:
+    if not error <= tolerance:
         raise SpidError(f"the exported {role} differs from PyTorch's by {error:.3g}; the bundle was not written")
     return data

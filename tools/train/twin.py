@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from spid.arrays import Floats
+from spid.arrays import Bools, Floats
 from spid.imaging.climb import Climb, Order
 from spid.imaging.geometry import CELLS, split_cells
 from spid.imaging.planes import ANALYSIS, NORMS
@@ -14,10 +14,12 @@ class Twin:
     `noise` is the standard deviation of one reading, in white pixels: one value, or one a block.
     """
 
-    def __init__(self, picture: Floats, noise: Floats | float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, picture: Floats, noise: Floats | float, rng: np.random.Generator, lit: Bools | bool = True
+    ) -> None:
         self.truth: Floats = split_cells(picture) @ ANALYSIS.T
         blocks = self.truth.shape[1]
-        self.climb = Climb(np.ones((blocks, CELLS), bool), len(picture))
+        self.climb = Climb(np.ones((blocks, CELLS), bool) & lit, len(picture))
         self.shown = 0
         self._noise = np.broadcast_to(noise, blocks)
         self._rng = rng

@@ -1,0 +1,119 @@
+"""The commands that make bundles."""
+
+import shlex
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spid.cli.common import Boxes, Data, Labels, needs_extras
+from spid.errors import InputError
+
+app = typer.Typer()
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The bundle folder to write.")]
+Steps = Annotated[int | None, typer.Option(min=1, help="Default: the recipe's.")]
+_MOST_STAGES, _LONGEST_NAME = 64, 100
+
+
+class Recipe(StrEnum):
+    FACE = "face"
+    PLATE = "plate"
+    PAPER_FACE = "paper-face"
+    PAPER_PLATE = "paper-plate"
+
+
+class Preset(StrEnum):
+    SMALL = "small"
+    FULL = "full"
+
+
+class Part(StrEnum):
+    ALL = "all"
+    APG = "apg"
+    IMAGING = "imaging"
+
+
+def _check_name(out: Path) -> None:
+    if not 0 < len(out.resolve().name) <= _LONGEST_NAME:
+        raise InputError(f"a bundle is named after its folder, in up to {_LONGEST_NAME} characters; change --out")
+
+
+@app.command()
+def train(
+    out: Out,
+    data: Data = None,
+    recipe: Annotated[Recipe, typer.Option(help="What to train from --data.")] = Recipe.FACE,
+    preset: Annotated[Preset, typer.Option(help="For the paper's method: two cores' size, or its own.")] = Preset.SMALL,
+    boxes: Boxes = None,
+    labels: Labels = None,
+    samples: Annotated[float, typer.Option(min=2, max=64, help="With --boxes: the most samples across a target.")] = 7,
+    work: Annotated[Path, typer.Option(metavar="DIR", help="For checkpoints, to resume from.")] = Path("runs"),
+    part: Annotated[Part, typer.Option(help="Train one part of `face`, and write no bundle.")] = Part.ALL,
+    apg_steps: Steps = None,
+    imaging_steps: Steps = None,
+    joint_steps: Steps = None,
+    embedder_steps: Steps = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
+) -> None:
+    """Train a bundle and export it: by a recipe, or for any target from your own boxes."""
+    if bool(data) == bool(boxes) or (boxes and recipe != Recipe.FACE) or (labels and not boxes):
+        raise InputError("give either --data, with a --recipe, or --boxes, with any --label")
+    _check_name(out)
+    with needs_extras():
+        from spid.recording import make_folder
+        from spid.tools.annotations import read_boxes
+        from spid.tools.datasets import DataFolder
+        from spid.tools.train import fitting, paper_recipe, targets
+        from spid.tools.train import recipe as ladder
+
+    is_paper, sets = recipe.startswith("paper"), DataFolder(data or Path())
+    words = ["--boxes", "BOXES", "--samples", f"{samples:g}"] if boxes else ["--data", "DATA", "--recipe", recipe]
+    steps = {"apg": apg_steps, "imaging": imaging_steps, "joint": joint_steps, "embedder": embedder_steps}
+    words += [word for label in labels or [] for word in ("--label", label)] + ["--preset", preset] * is_paper
+    words += [word for name, count in steps.items() if count for word in (f"--{name}-steps", str(count))]
+    run = ladder.Run(work, out, seed, shlex.join([*words, "--seed", str(seed)]))
+    if boxes:
+        target = targets.custom(read_boxes(boxes, labels or []), samples, work)
+    else:
+        target = targets.faces(sets, work) if recipe.endswith("face") else targets.plates(sets)
+    make_folder(work)
+    if part == Part.ALL:
+        make_folder(out)
+    with fitting.teamwork():
+        if is_paper:
+            plan = paper_recipe.PRESETS[preset]
+            plan = replace(
+                plan,
+                warm_up_steps=apg_steps or plan.warm_up_steps,
+                reconstructor_steps=imaging_steps or plan.reconstructor_steps,
+                joint_steps=joint_steps or plan.joint_steps,
+                embedder_steps=embedder_steps or plan.embedder_steps,
+            )
+            paper_recipe.train_paper(target, sets, run, plan)
+            return
+        has_imaging = target.name == "face" and part != Part.APG
+        imaging = ladder.train_imaging(sets, run, imaging_steps or ladder.IMAGING_STEPS) if has_imaging else None
+        apg = ladder.train_apg(target, run, apg_steps or target.steps) if part != Part.IMAGING else None
+        if apg and part == Part.ALL and fitting.RANK == 0:
+            ladder.export(target, apg, imaging, run)
+
+
+@app.command()
+def bundle(
+    out: Out,
+    apg: Annotated[Path, typer.Option(metavar="FILE", help="The APG, in ONNX.")],
+    reconstructor: Annotated[list[Path], typer.Option(metavar="FILE", help="Each stage's network, in order.")],
+    penalty: Annotated[float, typer.Option(min=1e-9, max=1e3, help="ADMM's penalty.")] = 0.01,
+    step: Annotated[float, typer.Option(min=0, max=2, help="The step of ADMM's multiplier.")] = 0.5,
+) -> None:
+    """Check your own networks for the paper's method, and make a bundle of them."""
+    from spid.files import validate
+    from spid.imaging.manifests import AdmmStage
+    from spid.tools.bundling import make_bundle
+
+    _check_name(out)
+    if len(reconstructor) > _MOST_STAGES:
+        raise InputError(f"a reconstructor has at most {_MOST_STAGES} stages; name fewer files")
+    make_bundle(out, apg, reconstructor, validate(AdmmStage, {"penalty": penalty, "step": step}, "options"))

@@ -1,0 +1,56 @@
+"""Asks the ladder's APGs where the targets are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spid.arrays import Bools, Floats, Ints
+from spid.imaging.bundle import Bundle
+from spid.imaging.climb import Climb
+from spid.imaging.geometry import CELL, any_of, blocked, cell_map, enlarge, join_cells
+from spid.imaging.manifests import RUNGS, LadderManifest
+
+_UNSEEN = 0.45
+
+
+def apg_inputs(climb: Climb, flat: Floats | float) -> dict[str, Floats]:
+    """The provisional picture at half size, and the levels. Cells that may not be lit are grey, at level -1."""
+    lit = cell_map(climb.lit)
+    estimate = np.where(enlarge(lit, CELL // 2), join_cells(climb.estimate()) / flat, np.float32(_UNSEEN))
+    levels = np.where(lit, cell_map(climb.levels), -1)
+    return {"estimate": np.broadcast_to(estimate, (3, *estimate.shape[1:])), "levels": levels[None]}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The odds that each level is unsafe, `[block, cell, level - 1]`, as shares of those at each threshold.
+
+    With several APGs, each is the highest of any.
+    """
+
+    hold: Floats
+    fill: Floats
+    late: Floats
+
+    @property
+    def safe_levels(self) -> Ints:
+        """`[block, cell]`: the finest level that looks safe."""
+        levels: Ints = (self.hold < 1).sum(axis=-1)
+        return levels
+
+    def found_late(self, levels: Ints) -> Bools:
+        """`[block, cell]`: likely to show a target, and already measured too finely for it."""
+        return any_of((self.late > 1) & (levels[..., None] > np.arange(RUNGS)))
+
+
+def ask(bundle: Bundle[LadderManifest], climb: Climb, flat: Floats, strictness: float) -> Verdict:
+    """Run every APG on what has been measured. `strictness` multiplies their odds."""
+    shares = np.zeros((3, *climb.levels.shape, RUNGS), np.float32)
+    inputs = apg_inputs(climb, flat[:, ::2, ::2]) if bundle.apgs else {}
+    for apg, manifest in bundle.apgs:
+        odds, thresholds = strictness * np.exp(blocked(apg(**inputs)).clip(-30, 30)), manifest.thresholds
+        for share, chance in zip(
+            shares, map(np.array, (thresholds.hold, thresholds.fill, thresholds.late)), strict=True
+        ):
+            np.maximum(share, odds * (1 - chance) / chance, out=share)
+    return Verdict(np.maximum.accumulate(shares[0], axis=-1), shares[1], shares[2])

@@ -1,0 +1,96 @@
+"""What a bundle's `manifest.json` holds, for each policy. docs/bundles.md describes the format."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, RootModel
+
+from spid.files import Strict
+from spid.imaging.geometry import GRID, PITCHES, SIZE
+from spid.imaging.planes import PLANES
+
+RUNGS = len(PITCHES) - 1
+_PLANES, _RGB, _MAP = (PLANES, GRID, GRID), (3, SIZE, SIZE), (1, SIZE, SIZE)
+
+Probability = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Signature(Strict):
+    """The shapes of a network's inputs and output, without the batch axis."""
+
+    inputs: dict[str, tuple[int, ...]]
+    output: tuple[int, ...]
+
+
+class Entry(Signature):
+    """One network's file."""
+
+    file: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+    sha256: str
+
+
+class _Manifest(Strict):
+    version: Literal[1]
+    name: Annotated[str, Field(min_length=1, max_length=100)]
+    networks: dict[str, Entry]
+
+
+class Geometry(Strict):
+    size: Literal[256] = 256
+    block: Literal[32] = 32
+    cell: Literal[8] = 8
+    planes: Literal["clipped-cosine"] = "clipped-cosine"
+
+
+class Thresholds(Strict):
+    hold: tuple[Probability, Probability, Probability, Probability, Probability]  # for each level from 1 to 5
+    fill: Probability  # a cell this likely to show a target is filled
+    late: Probability  # and so is one this likely to have been measured in too much detail
+
+
+LADDER_SIGNATURES = {
+    "apg": Signature(
+        inputs={"estimate": (3, SIZE // 2, SIZE // 2), "levels": (1, GRID, GRID)}, output=(RUNGS, GRID, GRID)
+    ),
+    "planner": Signature(inputs={"coefficients": _PLANES, "noise": _PLANES}, output=_PLANES),
+    "reconstructor": Signature(inputs={"coefficients": _PLANES, "noise": _PLANES}, output=_MAP),
+    "colourist": Signature(
+        inputs={"coefficients": (2 * PLANES, GRID, GRID), "noise": _PLANES, "luma": _MAP}, output=_RGB
+    ),
+}
+
+
+class LadderManifest(_Manifest):
+    policy: Literal["ladder"] = "ladder"
+    geometry: Geometry = Geometry()
+    rounds: Annotated[int, Field(ge=6, le=32)]
+    thresholds: Thresholds
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        return LADDER_SIGNATURES
+
+
+class AdmmStage(Strict):
+    penalty: Annotated[float, Field(gt=0)] = 0.01
+    step: float = 0.5
+
+
+class PaperManifest(_Manifest):
+    policy: Literal["paper"] = "paper"
+    stages: Annotated[list[AdmmStage], Field(min_length=1, max_length=64)]
+
+    @property
+    def stage_roles(self) -> list[str]:
+        return [f"reconstructor-{number + 1}" for number in range(len(self.stages))]
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        stage = Signature(inputs={"picture": _RGB, "coverage": _MAP}, output=_RGB)
+        return {"apg": Signature(inputs={"picture": _RGB}, output=_MAP)} | dict.fromkeys(self.stage_roles, stage)
+
+
+Manifest = LadderManifest | PaperManifest
+
+
+class StoredManifest(RootModel[Manifest]):
+    root: Annotated[Manifest, Field(discriminator="policy")]

@@ -1,0 +1,84 @@
+"""What the ladder carries from frame to frame, so that watching for longer shows no more of a target.
+
+Where nothing has changed, a held cell keeps a *ceiling* that no later decision lifts. That is not enough for a target
+that moves, since coarse readings at many offsets add up to a fine picture. So it is put under a *blind*: those cells
+are not lit at all, and the APG follows the target by its surroundings.
+"""
+
+import numpy as np
+
+from spid.arrays import Bools, Floats, Ints
+from spid.imaging.finding import Verdict
+from spid.imaging.geometry import BLOCK_COLUMNS, BLOCKS, CELLS, any_of, cell_list, cell_map, grown
+from spid.imaging.manifests import RUNGS
+from spid.imaging.rig import Readings
+
+_CHANGE, _NOISE_LIMIT = 4, 6  # in a block's sum: white pixels, and standard deviations
+_SAME_SCENE = 0.8  # the least correlation of the block sums from one frame to the next
+_QUORUM = 12  # blocks, to judge that by
+_STICKINESS = 3  # how much safer than usual a cell must look if the last frame held it
+_FOLLOWING = 0.35  # under a blind, a target counts as still there at this share of the usual odds
+_LINGER = 2  # frames for which a blind stays up after that
+_LARGE = 1  # the index of the level that is unsafe only for large targets, which get a wider margin
+
+
+class Memory:
+    """Per-cell arrays are `[block, cell]`."""
+
+    def __init__(self) -> None:
+        self._sums = np.full(BLOCKS, np.nan)
+        self._forget()
+
+    def _forget(self) -> None:
+        cells = BLOCKS, CELLS
+        self._ceilings, self._reached = np.full(cells, RUNGS), np.zeros(cells, int)
+        self._held = np.zeros((*cells, RUNGS), bool)
+        self._late, self._changed, self._around_targets = (np.zeros(cells, bool) for _ in range(3))
+        self._frames_left = np.zeros(cells, int)
+
+    @property
+    def blind(self) -> Bools:
+        """The cells that may not be lit."""
+        return self._frames_left > 0
+
+    def begin(self, sums: Readings, seen: Bools) -> None:
+        """Compare the sums of the `seen` blocks with earlier ones, and put blinds over targets that have moved."""
+        light = np.where(seen, sums.values.mean(axis=0), np.nan)
+        both = np.isfinite(light + self._sums)
+        changed = ~both & seen
+        if both.any():
+            new, old = light[both], self._sums[both]
+            lighting = np.median(new.clip(1) / old.clip(1))
+            changed[both] = np.abs(new - lighting * old) > _CHANGE + _NOISE_LIMIT * np.sqrt(2 * sums.variance[both])
+            new, old = new - new.mean(), old - old.mean()
+            if changed[both].sum() >= _QUORUM and new @ old < _SAME_SCENE * np.sqrt((new @ new) * (old @ old)):
+                self._forget()
+            self._sums *= lighting
+        # An unchanged block keeps its old sum, so that a slow movement adds up to a change.
+        self._sums = np.where(changed | ~seen, light, self._sums)
+        self._changed = grown(changed.reshape(-1, BLOCK_COLUMNS), 1).reshape(-1, 1).repeat(CELLS, axis=1)
+        self._frames_left[self._around_targets & self._changed & ~self.blind] = _LINGER
+        self._ceilings[self._changed], self._reached[self._changed], self._late[self._changed] = RUNGS, 0, False
+
+    def risk(self, verdict: Verdict) -> Floats:
+        """The verdict's `hold`, raised by what earlier frames held."""
+        risk = verdict.hold * np.where(self._held & self._changed[..., None], np.float32(_STICKINESS), 1)
+        return np.where(self._ceilings[..., None] > np.arange(RUNGS), risk, np.maximum(risk, 2))
+
+    def end(self, verdict: Verdict, levels: Ints) -> tuple[Bools, bool]:
+        """Take in a frame's last verdict. Give the cells to fill, and whether a new target was found too late."""
+        late, blind, safe = verdict.found_late(levels), self.blind, verdict.safe_levels
+        is_new = bool((late & ~cell_list(grown(cell_map(self._late), 1))).any())
+        self._late |= late
+        self._reached = np.maximum(self._reached, levels)
+        self._ceilings = np.minimum(self._ceilings, np.where(late, safe, np.maximum(safe, self._reached)))
+        self._ceilings[blind] = RUNGS
+        self._held = verdict.hold >= 1
+
+        there = verdict.late > np.where(blind, _FOLLOWING, 1)[..., None]
+        self._around_targets = cell_list(
+            grown(cell_map(any_of(there)), 1) | grown(cell_map(there[..., _LARGE]), 2)
+        )
+        followed = self._around_targets & cell_list(grown(cell_map(blind), 4))
+        self._frames_left = np.where(followed, _LINGER, (self._frames_left - 1).clip(0))
+        return (verdict.fill > 1).any(axis=-1) | self._late, is_new

@@ -1,0 +1,114 @@
+"""What the ladder carries from frame to frame, and bundles in combination."""
+
+import numpy as np
+import pytest
+from helpers import ASTRONAUT, COFFEE, HELD, constant_model, make_bundle, random_pixels, still, studio
+from PIL import Image
+
+from spid.config import load_config, model_parts
+from spid.errors import InputError
+from spid.imaging.finding import Verdict
+from spid.imaging.geometry import BLOCKS, CELL, CELLS, cells_under, enlarge
+from spid.imaging.memory import Memory
+from spid.imaging.rig import Readings
+from spid.sim.scenes import Still, open_scene
+from spid.testing import SimulatedCamera
+
+ELSEWHERE = cells_under([(160, 32, 224, 96)])
+SEEN = np.ones(BLOCKS, bool)
+
+
+def holding(cells, logit=20):
+    return constant_model("apg", np.where(cells & (np.arange(5) >= 1)[:, None, None], logit, -20))
+
+
+def pitches(rig, scene=None):
+    if scene:
+        rig.simulator.put_up(scene)  # the camera is not told
+    evidence, frame = rig.gather_evidence(), rig.take()
+    return evidence.pitches(), frame
+
+
+def test_a_cell_is_held_if_any_bundle_holds_it(tmp_path, stand_in):
+    other = make_bundle(tmp_path / "c++", apg=holding(ELSEWHERE))
+    assert model_parts(f"{other}+face") == [other, "face"]
+    with studio(f"{stand_in}+{other}") as rig:
+        found, frame = pitches(rig, still(random_pixels()))
+    assert np.array_equal(found >= 16, HELD | ELSEWHERE)
+    assert np.array_equal(frame.mask, enlarge(HELD | ELSEWHERE, CELL))
+    with pytest.raises(InputError, match="one policy"):
+        studio("face+paper-face")
+
+
+def test_strictness_decides_a_doubtful_cell(tmp_path):
+    model, held = make_bundle(tmp_path, apg=holding(ELSEWHERE, -0.3)), []
+    for strictness in (1, 2):
+        with studio(model, privacy={"strictness": strictness}) as rig:
+            held.append((pitches(rig, still(random_pixels()))[0] >= 16).sum())
+    assert held == [0, ELSEWHERE.sum()]
+
+
+def test_a_reload_cannot_lower_the_strictness(tmp_path, quick):
+    (config := tmp_path / "spid.toml").write_text("privacy.strictness = 2")
+    with SimulatedCamera(COFFEE, config=config, **quick) as camera:
+        config.write_text("privacy.strictness = 1")
+        with pytest.raises(InputError, match="strictness"):
+            camera.command("reload")
+    assert load_config(config).privacy.strictness == 1
+
+
+def test_a_still_target_stays_held_when_the_apg_loses_it(stand_in, mocker):
+    with studio(stand_in, "lab") as rig:
+        pitches(rig, still(random_pixels()))
+        nothing = np.zeros((BLOCKS, CELLS, 5), np.float32)
+        mocker.patch("spid.imaging.ladder.ask", return_value=Verdict(nothing, nothing, nothing))
+        assert all((pitches(rig)[0][HELD] >= 16).all() for _ in range(3))
+        assert (pitches(rig, still(255 - random_pixels(1) // 2))[0][HELD] < 16).all()
+
+
+def test_a_target_that_is_found_late_is_filled_counted_and_held_from_then_on(stand_in, mocker):
+    with studio(stand_in) as rig:
+        apg, manifest = rig.camera.bundle.apgs[0]
+        # It sees the target only where the finest rung but one has been shown.
+        rig.camera.bundle.apgs[0] = lambda **given: apg(**given) - 99 * (given["levels"][0, HELD].max() < 4), manifest
+        first, frame = pitches(rig, still(random_pixels()))
+        assert first[HELD].min() <= 2
+        second, later = pitches(rig)
+        assert (second[first <= 8][HELD[first <= 8]] >= 16).all()
+        assert frame.mask[enlarge(HELD, CELL)].all()
+        assert later.mask[enlarge(HELD, CELL)].all()
+        assert rig.camera.late_targets == 1
+
+
+@pytest.mark.parametrize("colour", [False, True])
+def test_a_moving_face_is_not_lit_again_and_leaves_no_ghost(colour):
+    photo, face = np.asarray(Image.open(ASTRONAUT).resize((256, 256))), cells_under([(100, 48, 128, 80)])
+    with studio("face", colour=colour) as rig:
+        shifted = [Still(Image.fromarray(np.roll(photo, shift, 1)), colour) for shift in (0, 3, 5, 2, -1, -1, -1)]
+        looks = [pitches(rig, scene) for scene in shifted]
+        assert all((found[face] == 0).all() for found, _ in looks[2:])
+        assert all(frame.mask[enlarge(face, CELL)].all() for _, frame in looks[1:])
+        assert looks[-1][1].mask.mean() < 0.25
+        (empty := photo.copy())[:150, 40:190] = photo[10, 200]
+        rig.simulator.put_up(Still(Image.fromarray(empty), colour))
+        assert not [rig.take() for _ in range(5)][-1].mask[enlarge(face, CELL)].any()
+
+
+def test_another_scene_starts_afresh():
+    with studio("face") as rig:
+        rig.put_up(open_scene(COFFEE, colour=False))
+        alone = rig.take().image
+        rig.put_up(open_scene(ASTRONAUT, colour=False))
+        rig.take()
+        assert np.abs(pitches(rig, open_scene(COFFEE, colour=False))[1].image - alone.astype(int)).mean() < 1
+
+
+def test_a_change_of_light_lifts_no_ceiling_but_a_slow_movement_does():
+    memory, light, nothing = Memory(), np.linspace(200, 800, BLOCKS), np.zeros((BLOCKS, CELLS, 5), np.float32)
+    memory.begin(Readings(light[None], np.zeros(BLOCKS)), SEEN)
+    memory.end(Verdict(nothing + 2, nothing, nothing), np.zeros((BLOCKS, CELLS), int))
+    held = []
+    for step in range(4):
+        memory.begin(Readings(1.2 * light[None] + 1.5 * step * (np.arange(BLOCKS) == 0), np.zeros(BLOCKS)), SEEN)
+        held.append(memory.risk(Verdict(nothing, nothing, nothing))[[0, -1], 0, 0].tolist())
+    assert held == [[2, 2]] * 3 + [[0, 2]]

@@ -1,0 +1,169 @@
+"""What every study works with: the product's own camera, the judges, a store to resume from, and the findings."""
+
+import hashlib
+import io
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from spid.arrays import Bools, Bytes, Floats
+from spid.capture import Studio
+from spid.config import Config, model_parts
+from spid.files import validate, write_whole
+from spid.imaging.bundle import MANIFEST, bundle_folder
+from spid.imaging.geometry import as_image
+from spid.sim.evidence import Evidence
+from spid.sim.scenes import Still
+from spid.tools.datasets import DataFolder
+from spid.tools.eval.judge import Judge
+from spid.tools.eval.scores import Figure, auc, roc
+from spid.tools.faces import FaceFinder
+from spid.wire import Frame
+
+Item = TypeVar("Item")
+Arrays = dict[str, NDArray[Any]]
+_ROWS = 6  # of pictures in a gallery
+
+
+def fingerprint(*parts: object) -> str:
+    """A short name for arrays and for values that JSON can hold."""
+    digest = hashlib.sha256(version("spid").encode())
+    for part in parts:
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part, default=str).encode())
+    return digest.hexdigest()[:24]
+
+
+def perfect(image: Image.Image, colour: bool) -> Bytes:
+    """What an ordinary camera would give."""
+    return as_image(Still(image, colour).pixels / 255)
+
+
+@dataclass
+class Findings:
+    """One study's results."""
+
+    figures: dict[str, Figure] = field(default_factory=dict)
+    curves: dict[str, dict[str, Floats]] = field(default_factory=dict)  # by "y against x", then by name: [point, 2]
+    galleries: list[dict[str, Bytes]] = field(default_factory=list)  # rows of captioned pictures
+
+    def add_auc(self, name: str, similarities: Floats, same: Bools) -> None:
+        """Add an AUC, and its ROC curve."""
+        self.figures[f"auc_{name}"] = auc(similarities, same)
+        self.curves.setdefault("true matches against false matches", {})[name] = roc(similarities, same)
+
+    def add_row(self, **pictures: Bytes) -> None:
+        """Add a row of pictures, if there is room."""
+        if len(self.galleries) < _ROWS:
+            self.galleries.append(pictures)
+
+
+def slug(text: str) -> str:
+    """Text as part of a figure's name."""
+    return re.sub(r"\W+", "_", text).strip("_").lower()
+
+
+@dataclass(frozen=True)
+class Lab:
+    """With `tuning`, parts of the training sets stand in for the test sets."""
+
+    config: Config
+    data: DataFolder
+    work: Path
+    stack: ExitStack
+    limit: int | None = None
+    tuning: bool = False
+    judge_file: Path | None = None
+    attack_steps: int = 300
+    wants_evidence: bool = True
+    with_baselines: bool = True
+    boxes: tuple[Path, Sequence[str]] | None = None
+
+    def with_settings(self, **changes: object) -> "Lab":
+        """The same, with another camera. A table's settings join those that it has."""
+        settings = self.config.model_dump(exclude_unset=True)
+        for name, value in changes.items():
+            settings[name] = settings.get(name, {}) | value if isinstance(value, dict) else value
+        return replace(self, config=validate(Config, settings, "options"))
+
+    @cached_property
+    def studio(self) -> Studio:
+        return self.stack.enter_context(Studio(self.config))
+
+    @cached_property
+    def find_faces(self) -> FaceFinder:
+        return FaceFinder(self.config.runtime.threads)
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.judge_file or self.data.files("arcface/068.ckpt")[0])
+
+    @cached_property
+    def camera(self) -> str:
+        """Changes with whatever could change a frame."""
+        manifests = [(bundle_folder(part) / MANIFEST).read_text("utf-8") for part in model_parts(self.config.model)]
+        return fingerprint(manifests, self.config.model == "none", self.config.model_dump(exclude={"runtime", "model"}))
+
+    def some(self, items: Sequence[Item], parts: int = 1) -> list[Item]:
+        """Evenly spaced items, no more than a part of the limit."""
+        count = min(len(items), max((self.limit or parts * len(items)) // parts, 1))
+        return [items[n * len(items) // count] for n in range(count)]
+
+    def remember(self, key: Sequence[object], work_out: Callable[[], Arrays]) -> Arrays:
+        """The stored result for `key`, or else a new one, which is stored."""
+        path = self.work / f"{fingerprint(*key)}.npz"
+        if path.exists():
+            with np.load(path) as stored:
+                return dict(stored)
+        arrays = work_out()
+        np.savez(encoded := io.BytesIO(), allow_pickle=False, **arrays)
+        write_whole(path, encoded.getvalue())
+        return arrays
+
+    def shoot(self, image: Image.Image) -> tuple[Frame, Evidence]:
+        """One frame of a separate scene, and its evidence."""
+        self.studio.put_up(Still(image, self.config.colour))
+        evidence = self.studio.gather_evidence()
+        return self.studio.take(), evidence
+
+    def capture(self, image: Image.Image, *extras: str) -> Arrays:
+        """The `published` picture and its `mask`; and those of `evidence` and `pitches` that are asked for."""
+        key, shots = (self.camera, np.asarray(image), image.size), list[tuple[Frame, Evidence]]()
+
+        def part(name: str) -> Arrays:
+            if not shots:
+                shots.append(self.shoot(image))
+            frame, evidence = shots[0]
+            if name == "published":
+                return {name: frame.image, "mask": frame.mask}
+            return {name: evidence.picture() if name == "evidence" else evidence.pitches()}
+
+        scene, arrays = fingerprint(*key), Arrays()
+        for name in ("published", *extras):
+            arrays |= self.remember((scene, name), partial(part, name))
+        return arrays
+
+    def embed(self, picture: Bytes, landmarks: Floats) -> Floats:
+        """The judge's unit vector of a face."""
+        key = "judge", self.judge.checksum, picture, landmarks
+        return self.remember(key, lambda: {"vector": self.judge([picture], landmarks)[0]})["vector"]
+
+    def faces(self, picture: Bytes) -> Arrays:
+        """The `boxes` of the faces in a clear RGB picture, and the `box` and `landmarks` of the most central."""
+
+        def find() -> Arrays:
+            faces = self.find_faces(picture)
+            located = faces if len(faces.boxes) else self.find_faces(picture, threshold=0)
+            central = np.linalg.norm(located.landmarks.mean(axis=1) - len(picture) / 2, axis=1).argmin()
+            return {"boxes": faces.boxes, "box": located.boxes[central], "landmarks": located.landmarks[central]}
+
+        return self.remember(("faces", picture), find)

@@ -1,0 +1,44 @@
+"""The studies of picture quality."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spid.imaging.geometry import SIZE
+from spid.progress import progress
+from spid.tools.annotations import open_photo
+from spid.tools.eval.lab import Findings, Lab, perfect
+from spid.tools.eval.portraits import chosen_pairs, open_portrait, photos_of
+from spid.tools.eval.scores import mean_of_means, psnr_outside, ssim_outside
+
+
+def quality(lab: Lab) -> Findings:
+    """PSNR in dB and SSIM outside the faces' boxes, so that false masks count."""
+    findings, scores = Findings(), {}
+    scenes = lab.some(lab.data.scenes()[1] if lab.tuning else lab.data.files("bsds500/test/*.jpg"))
+    for name, paths in (("scenes", scenes), ("portraits", photos_of(chosen_pairs(lab)))):
+        rows = []
+        for path in progress(paths, f"Capturing {name}"):
+            photo = open_portrait(lab, path)
+            picture = lab.capture(photo.image)["published"]
+            rows.append([score(picture, photo.truth, photo.boxes) for score in (psnr_outside, ssim_outside)])
+            findings.add_row(scene=photo.truth, published=picture)
+        scores[name] = np.transpose(rows)
+        findings.figures[f"psnr_{name}"] = mean_of_means(scores[name][0])
+    for number, name in enumerate(("quality_figure", "ssim")):
+        findings.figures[name] = mean_of_means(*(own[number] for own in scores.values()))
+    return findings
+
+
+def set11(lab: Lab) -> Findings:
+    """PSNR in dB on Set11, with its two large images as four tiles each."""
+    findings, scores = Findings(), []
+    for image in map(open_photo, progress(lab.data.files("set11/*.tif"), "Capturing Set11")):
+        errors = []
+        for x, y in ((x, y) for y in range(0, image.height, SIZE) for x in range(0, image.width, SIZE)):
+            tile = image.crop((x, y, x + SIZE, y + SIZE))
+            picture, truth = lab.capture(tile)["published"], perfect(tile, lab.config.colour)
+            errors.append(10 ** (-psnr_outside(picture, truth, np.zeros((0, 4))) / 10))
+            findings.add_row(scene=truth, published=picture)
+        scores.append(-10 * np.log10(np.mean(errors)))
+    return replace(findings, figures={"psnr_set11": mean_of_means(scores)})

@@ -1,0 +1,80 @@
+"""The attackers who hold the evidence, and reconstruct it in their own way."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from skimage.restoration import denoise_nl_means, denoise_tv_chambolle
+
+from spid.arrays import Bytes, Floats
+from spid.imaging.geometry import SIZE
+from spid.sim.evidence import Evidence
+from spid.tools.eval.lab import Arrays, Findings, Lab
+from spid.tools.eval.portraits import Portrait, judge_pictures
+from spid.tools.eval.scores import auc_difference
+from spid.tools.train.fitting import tensor
+from spid.tools.train.paper_recipe import PRESETS, train_reconstructor
+
+Denoiser = Callable[[Floats], Floats]
+
+
+def _admm(evidence: Evidence, start: Floats, denoisers: Sequence[Denoiser]) -> Bytes:
+    """Alternate between a prior and the readings."""
+    fitted, multiplier = start, np.zeros_like(start)
+    for denoise in denoisers:
+        picture = denoise(fitted + multiplier).astype(np.float32)
+        multiplier += fitted - picture
+        fitted = evidence.agree(picture - multiplier)
+    return evidence.image(evidence.agree(picture))
+
+
+def _total_variation(weight: float, picture: Floats) -> Floats:
+    result: Floats = denoise_tv_chambolle(picture, weight, max_num_iter=8, channel_axis=0)
+    return result
+
+
+def _non_local_means(strength: float, picture: Floats) -> Floats:
+    result: Floats = denoise_nl_means(picture, 5, 3, strength, channel_axis=0).reshape(picture.shape)
+    return result
+
+
+@torch.no_grad()
+def _learned(prior: torch.nn.Module, rate: float, picture: Floats) -> Floats:
+    rgb = tensor(np.broadcast_to(picture, (1, 3, SIZE, SIZE)))
+    result: Floats = prior(rgb, torch.full_like(rgb[:, :1], rate))[0].cpu().numpy()
+    return result if len(picture) == 3 else result.mean(axis=0, keepdims=True)
+
+
+def solvers(lab: Lab) -> Findings:
+    """ADMM with total variation, with non-local means as a plug-in, and with an ADMM-CSNet that never saw a mask.
+
+    Each excess is over the judge's AUC on a perfect flat mask, against a clear photo.
+    """
+    preset = replace(PRESETS["small"], reconstructor_steps=lab.attack_steps)
+    (folder := lab.work / f"unjoint-{lab.attack_steps}").mkdir(exist_ok=True)
+    network = train_reconstructor(lab.data, folder, preset, 0)
+    priors: dict[str, list[Denoiser]] = {
+        "admm_tv": [partial(_total_variation, weight) for weight in np.geomspace(0.1, 0.02, 12)],
+        "plug_and_play": [partial(_non_local_means, strength) for strength in np.geomspace(0.08, 0.02, 6)],
+        "not_jointly_trained": [partial(_learned, prior, lab.config.rate) for prior in network.priors],
+    }
+
+    def attack(portrait: Portrait) -> Arrays:
+        evidence = lab.shoot(portrait.image)[1]
+        start = evidence.smoothest()
+        return {"smoothest": evidence.image(start)} | {
+            name: _admm(evidence, start, own) for name, own in priors.items()
+        }
+
+    def see(portrait: Portrait) -> dict[str, Bytes]:
+        key = "solvers", lab.camera, lab.attack_steps, portrait.clear
+        return lab.remember(key, partial(attack, portrait)) | {"flat_mask": portrait.flat_mask}
+
+    findings = Findings()
+    found = judge_pictures(lab, findings, see, "Reconstructing evidence")
+    flat = found.scores("flat_mask", "clear")
+    for name in ("smoothest", *priors):
+        findings.figures[f"excess_{name}"] = auc_difference(found.scores(name, "clear"), flat, found.same)
+    return findings

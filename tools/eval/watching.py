@@ -1,0 +1,123 @@
+"""The studies of watching one face for many frames."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from spid.arrays import Floats, Ints
+from spid.config import RigName
+from spid.progress import progress
+from spid.sim.evidence import Evidence, roughness_slope
+from spid.sim.scenes import Still
+from spid.tools.eval.lab import Arrays, Findings, Lab
+from spid.tools.eval.portraits import Portrait, open_portrait
+from spid.tools.eval.scores import auc_difference, mean_of_means
+
+_PAIRS, _FACES = 100, 10
+_STEP, _SWAY = 3, 12  # the most pixels that the moving face goes from one frame to the next, and from where it began
+_ITERATIONS, _SMOOTHING = 25, 0.003
+
+
+class _Swaying(Still):
+    """A photo that is shifted between frames. A rigid shift by whole pixels is the attacker's best case."""
+
+    def __init__(self, image: Image.Image, colour: bool) -> None:
+        super().__init__(image, colour)
+        self.move(np.zeros(2, int))
+
+    def move(self, offset: Ints) -> None:
+        self._picture = np.roll(self.pixels, offset, (1, 2))
+
+
+def super_resolve(looks: Sequence[tuple[Evidence, Ints]]) -> Floats:
+    """The smooth picture that best agrees with every look, each at its known offset, by conjugate gradients."""
+
+    def pull(picture: Floats) -> Floats:
+        """Toward the readings, and toward smoothness."""
+        agreed = (
+            np.roll(evidence.agree(np.roll(picture, offset, (1, 2))), -offset, (1, 2)) for evidence, offset in looks
+        )
+        result: Floats = sum(own - picture for own in agreed) - _SMOOTHING * roughness_slope(picture)
+        return result
+
+    picture = looks[0][0].smoothest()
+    at_rest, direction = pull(np.zeros_like(picture)), pull(picture)
+    residual = direction
+    for _ in range(_ITERATIONS * (len(looks) > 1)):
+        curved, size = at_rest - pull(direction), np.vdot(residual, residual)
+        step = size / (np.vdot(direction, curved) + 1e-12)
+        picture, residual = picture + step * direction, residual - step * curved
+        direction = residual + np.vdot(residual, residual) / (size + 1e-12) * direction
+    return picture
+
+
+def _watch(lab: Lab, portrait: Portrait, marks: Sequence[int], moving: bool) -> Arrays:
+    """The evidence after each number of frames, and the `last` published frame."""
+    studio, scene, rng = (
+        lab.studio,
+        _Swaying(portrait.image, lab.config.colour),
+        np.random.default_rng(portrait.clear.sum()),
+    )
+    studio.put_up(scene)
+    evidence, offset, pictures = studio.gather_evidence(), np.zeros(2, int), Arrays()
+    looks = {(0, 0): (evidence, offset)}  # frames at one offset are one look
+    for count in range(1, marks[-1] + 1):
+        pictures["last"] = studio.take().image
+        if count in marks:
+            pictures[str(count)] = evidence.image(super_resolve(list(looks.values())))
+        if moving:
+            scene.move(offset := (offset + rng.integers(-_STEP, _STEP + 1, 2)).clip(-_SWAY, _SWAY))
+            place = int(offset[0]), int(offset[1])
+            looks[place] = looks.get(place) or (studio.gather_evidence(), offset)
+            looks[place][0].listen()
+    return pictures
+
+
+def _similarities(
+    lab: Lab, pairs: Sequence[Sequence[Portrait]], marks: Sequence[int], moving: bool, findings: Findings
+) -> Floats:
+    """`[mark, pair]`: of the first photo's evidence to the second, clear photo."""
+    lab, scores = lab.with_settings(rig=RigName.IDEAL if moving else RigName.LAB), []
+    for watched, other in progress(pairs, f"Watching {'moving' if moving else 'still'} faces"):
+        key = "watching", lab.camera, marks, moving, watched.clear
+        pictures = lab.remember(key, partial(_watch, lab, watched, marks, moving))
+        clear = lab.embed(other.clear, other.landmarks)
+        scores.append([lab.embed(pictures[str(mark)], watched.landmarks) @ clear for mark in marks])
+        findings.add_row(
+            clear=watched.clear, published=pictures["last"], **{f"{n} frames": pictures[str(n)] for n in marks}
+        )
+    return np.transpose(scores)
+
+
+def _seeded_pairs(lab: Lab, count: int, kinds: Sequence[bool]) -> list[list[Portrait]]:
+    pairs = lab.data.celeba_pairs() if lab.tuning else lab.data.lfw_pairs()
+    shuffled = [pairs[n] for n in np.random.default_rng(0).permutation(len(pairs))]
+    chosen = [pair for same in kinds for pair in [p for p in shuffled if p[2] == same][: max(count // len(kinds), 1)]]
+    return [[open_portrait(lab, path) for path in pair[:2]] for pair in chosen]
+
+
+def watching(lab: Lab, moving: bool) -> Findings:
+    """The evidence AUC against a clear photo after 1, 10 and 100 frames, and its paired rise.
+
+    A still face is on the `lab` rig. A moving one is on `ideal`, and is attacked by multi-frame super-resolution
+    with its exact path known.
+    """
+    findings, marks, name = Findings(), (1, 10, 100), "moving" if moving else "still"
+    pairs = _seeded_pairs(lab, min(lab.limit or _PAIRS, _PAIRS), (True, False))
+    scores, same = _similarities(lab, pairs, marks, moving, findings), np.arange(len(pairs)) < len(pairs) / 2
+    for mark, own in zip(marks, scores, strict=True):
+        findings.add_auc(f"{name}_after_{mark}", own, same)
+    findings.figures[f"auc_{name}_rise"] = auc_difference(scores[-1], scores[0], same)
+    return findings
+
+
+def staring(lab: Lab) -> Findings:
+    """The judge's cosine between the evidence and the clear face itself, after 1 and 1,000 frames."""
+    findings, marks = Findings(), (1, 1000)
+    faces = [[first, first] for first, _ in _seeded_pairs(lab, min(lab.limit or _FACES, _FACES), (True,))]
+    for moving, name in enumerate(("still", "moving")):
+        for mark, scores in zip(marks, _similarities(lab, faces, marks, bool(moving), findings), strict=True):
+            findings.figures[f"match_{name}_after_{mark}"] = mean_of_means(scores)
+    return findings
