@@ -23,7 +23,7 @@ class Frame:
 
     @property
     def mask(self) -> Bools:
-        """`[y, x]`: true where the picture is filled with flat grey."""
+        """`[y, x]`: true where the picture is masked."""
         cell, (height, width) = self.header["mask"]["cell"], self.image.shape[:2]
         bits = np.unpackbits(np.frombuffer(base64.b64decode(self.header["mask"]["bits"]), np.uint8))
         return bits.reshape(height // cell, width // cell).repeat(cell, 0).repeat(cell, 1).astype(bool)

@@ -55,8 +55,8 @@ class DataFolder:
         )
 
     def fairface(self) -> list[Photo]:
-        """FairFace's training photos."""
-        return [Photo(path, FAIRFACE_BOX[None]) for path in self.files("fairface/train/*.jpg")]
+        """FairFace's training photos, if the folder has them."""
+        return [Photo(path, FAIRFACE_BOX[None]) for path in sorted(self.root.glob("fairface/train/*.jpg"))]
 
     def fairface_test(self) -> list[tuple[Path, dict[str, str]]]:
         """FairFace's `val` photos, each with its race, gender and age group."""

@@ -48,23 +48,26 @@ class CellEvidence(Evidence):
         rows, blocks, functions = np.zeros((count, CELLS), np.float32), np.zeros(count, int), np.zeros(count, int)
         rows[showing.patterns, cells % CELLS] = self._signs[showing.tiles]
         blocks[showing.patterns] = cells // CELLS
-        np.maximum.at(functions, showing.patterns, self._function_of[showing.tiles])
+        detailed = np.flatnonzero(own := self._function_of[showing.tiles])
+        functions[showing.patterns[detailed]] = own[detailed]
         # A pattern of 0 and 1 is half of a ±1 function plus half of the all-on pattern over the same cells.
-        lit_cells, values = blocks << CELLS | (rows != 0) @ (1 << np.arange(CELLS)), readings.T.copy()
-        usable = rows.any(axis=1) & (functions < _FUNCTIONS)
-        for key in np.unique(lit_cells[usable]).tolist():
-            flat, detailed = (lit_cells == key) & (functions == 0), (lit_cells == key) & (functions > 0)
-            if flat.any():
-                self._all_on[key] = values[flat].mean(axis=0)
-            if key in self._all_on:
-                values[detailed] = 2 * values[detailed] - self._all_on[key]
-            else:
-                usable &= ~detailed
+        lit_cells, values = blocks << CELLS | (rows != 0) @ (1 << np.arange(CELLS)), readings.T
+        keys, which = np.unique(lit_cells, return_inverse=True)
+        flats = np.bincount(which, flat := functions == 0)
+        means = np.stack([np.bincount(which, flat * channel) for channel in readings], 1) / flats.clip(1)[:, None]
+        self._all_on |= dict(zip(keys[flats > 0].tolist(), means[flats > 0], strict=True))
+        unknown = np.full(self.channels, np.nan)
+        all_on = np.array([self._all_on.get(key, unknown) for key in keys.tolist()])[which]
+        values = np.where(flat[:, None], values, 2 * values - all_on)
+
         systems = blocks * _FUNCTIONS + functions
-        for system in np.unique(systems[usable]):
-            chosen = usable & (systems == system)
-            self._normal[system] += rows[chosen].T @ rows[chosen]
-            self._right[system] += rows[chosen].T @ values[chosen]
+        usable = np.flatnonzero(rows.any(axis=1) & (functions < _FUNCTIONS) & np.isfinite(values[:, 0]))
+        usable = usable[np.argsort(systems[usable], kind="stable")]
+        numbers, starts, lengths = np.unique(systems[usable], return_index=True, return_counts=True)
+        for length in np.unique(lengths):  # systems with as many rows as each other make one product
+            alike, chosen = numbers[lengths == length], usable[starts[lengths == length, None] + np.arange(length)]
+            self._normal[alike] += rows[chosen].swapaxes(1, 2) @ rows[chosen]
+            self._right[alike] += rows[chosen].swapaxes(1, 2) @ values[chosen]
 
     def _solve(self) -> tuple[Floats, Floats]:
         """For each block and function: its least-norm values, and the projector onto what is not measured."""

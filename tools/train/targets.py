@@ -1,7 +1,7 @@
 """What an APG can be taught to hold, and from which photos."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -36,15 +36,17 @@ def faces(data: DataFolder, work: Path) -> Target:
     def sources() -> list[Source]:
         crowds, scenes, labels = data.wider()[0], data.scenes()[0], work / "faces.json"
         near = [photo for photo in crowds if (photo.boxes[:, 2] - photo.boxes[:, 0] > _LARGE_FACE).any()]
-        return [
+        close_ups = data.fairface()
+        found = [
             Source(crowds, 0.27, (12, 56)),
             Source(near, 0.27, (_LARGE_FACE, 170)),
             Source(label_faces(data.celeba()[0][::8], labels), 0.11, (80, 180)),
-            Source(data.fairface(), 0.03, (40, 150), scenes),
-            Source(data.fairface(), 0.04, (150, 240), scenes),
+            Source(close_ups, 0.03, (40, 150), scenes),
+            Source(close_ups, 0.04, (150, 240), scenes),
             Source(label_faces(scenes, labels), 0.21),
             Source(crowds, 0.07),
         ]
+        return [source if source.photos else replace(source, share=0) for source in found]
 
     thresholds = Thresholds(hold=(0.2, 0.13, 0.13, 0.13, 0.13), fill=0.9, late=0.5)
     credit = (
