@@ -49,7 +49,7 @@ def constant_model(role, value):
     return onnx_model(role, [helper.make_node("Identity", ["value"], ["out"])], value=np.float32(value)[None])
 
 
-def make_bundle(folder, **replacements):
+def make_bundle(folder, veil=0.999, **replacements):
     """A bundle that holds HELD_BOX at pitch 16, measures coarse planes first, and reconstructs linearly."""
     logits = np.where(HELD & (np.arange(5) >= 1)[:, None, None], 20, -20)
     gains = np.broadcast_to(-8.0 * (PLANE_LEVELS - 3)[:, None, None], (PLANES, GRID, GRID))
@@ -60,7 +60,7 @@ def make_bundle(folder, **replacements):
         "reconstructor": onnx_model("reconstructor", [synthesis], planes=SYNTHESIS.T.reshape(-1, 1, CELL, CELL)),
         "colourist": onnx_model("colourist", [helper.make_node("Concat", ["luma"] * 3, ["out"], axis=1)]),
     }
-    thresholds = Thresholds(hold=(0.5,) * 5, fill=0.5, late=0.5)
+    thresholds = Thresholds(hold=(0.5,) * 5, fill=0.5, late=0.5, veil=veil)
     manifest = LadderManifest(version=1, name="stand-in", rounds=6, thresholds=thresholds, networks={})
     write_bundle(folder, manifest, models | replacements)
     return str(folder)

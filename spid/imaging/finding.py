@@ -7,10 +7,12 @@ import numpy as np
 from spid.arrays import Bools, Floats, Ints
 from spid.imaging.bundle import Bundle
 from spid.imaging.climb import Climb
-from spid.imaging.geometry import CELL, any_of, blocked, cell_map, enlarge, join_cells
+from spid.imaging.geometry import CELL, any_of, blocked, cell_map, enlarge, grown, join_cells
 from spid.imaging.manifests import RUNGS, LadderManifest
 
 _UNSEEN = 0.45
+LARGE = 1
+"""The index of the level that is unsafe only for large targets."""
 
 
 def apg_inputs(climb: Climb, flat: Floats | float) -> dict[str, Floats]:
@@ -31,12 +33,18 @@ class Verdict:
     hold: Floats
     fill: Floats
     late: Floats
+    veil: Floats
 
     @property
     def safe_levels(self) -> Ints:
         """`[block, cell]`: the finest level that looks safe."""
         levels: Ints = (self.hold < 1).sum(axis=-1)
         return levels
+
+    @property
+    def doubtful(self) -> Bools:
+        """`[cell row, cell column]`: may show a small target. The rim of a large one looks so too, and is left out."""
+        return cell_map(any_of(self.veil > 1)) & ~grown(cell_map(self.late[..., LARGE] > 1), 2)
 
     def found_late(self, levels: Ints) -> Bools:
         """`[block, cell]`: likely to show a target, and already measured too finely for it."""
@@ -45,12 +53,12 @@ class Verdict:
 
 def ask(bundle: Bundle[LadderManifest], climb: Climb, flat: Floats, strictness: float) -> Verdict:
     """Run every APG on what has been measured. `strictness` multiplies their odds."""
-    shares = np.zeros((3, *climb.levels.shape, RUNGS), np.float32)
+    shares = np.zeros((4, *climb.levels.shape, RUNGS), np.float32)
     inputs = apg_inputs(climb, flat[:, ::2, ::2]) if bundle.apgs else {}
     for apg, manifest in bundle.apgs:
         odds, thresholds = strictness * np.exp(blocked(apg(**inputs)).clip(-30, 30)), manifest.thresholds
         for share, chance in zip(
-            shares, map(np.array, (thresholds.hold, thresholds.fill, thresholds.late)), strict=True
+            shares, map(np.array, (thresholds.hold, thresholds.fill, thresholds.late, thresholds.veil)), strict=True
         ):
             np.maximum(share, odds * (1 - chance) / chance, out=share)
-    return Verdict(np.maximum.accumulate(shares[0], axis=-1), shares[1], shares[2])
+    return Verdict(np.maximum.accumulate(shares[0], axis=-1), *shares[1:])

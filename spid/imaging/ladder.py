@@ -16,6 +16,7 @@ from spid.imaging.memory import Memory
 from spid.imaging.planes import NORMS
 from spid.imaging.rig import ALL_ON
 from spid.imaging.spending import choose, thrift_for, worth_in_noise
+from spid.imaging.veiling import veiled
 
 _CHROMA_NOISE = 1.45  # of red or blue less luma, over that of luma, when three detectors are equally noisy
 _MEANS = 2  # the level of the cells' means
@@ -51,7 +52,8 @@ class Ladder:
         filled, late = memory.end(verdict, climb.levels)
         guard.shunned = any_of(memory.blind)
         masked = cell_map(filled | ~climb.lit)
-        return Picture(develop(self._reconstruct(climb) / flat, masked), masked, late)
+        picture = self._reconstruct(climb) / flat
+        return Picture(develop(veiled(picture, verdict.doubtful | masked), masked), masked, late)
 
     def _begin(self, guard: Guard, budget: int) -> Climb:
         """Read each block's sum, leaving out the cells under a blind."""

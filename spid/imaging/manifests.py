@@ -45,6 +45,7 @@ class Thresholds(Strict):
     hold: tuple[Probability, Probability, Probability, Probability, Probability]  # for each level from 1 to 5
     fill: Probability  # a cell this likely to show a target is filled
     late: Probability  # and so is one this likely to have been measured in too much detail
+    veil: Probability = 1 - 1e-15  # one this likely to show a small target is smoothed over
 
 
 LADDER_SIGNATURES = {

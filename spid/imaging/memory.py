@@ -8,7 +8,7 @@ are not lit at all, and the APG follows the target by its surroundings.
 import numpy as np
 
 from spid.arrays import Bools, Floats, Ints
-from spid.imaging.finding import Verdict
+from spid.imaging.finding import LARGE, Verdict
 from spid.imaging.geometry import BLOCK_COLUMNS, BLOCKS, CELLS, any_of, cell_list, cell_map, grown
 from spid.imaging.manifests import RUNGS
 from spid.imaging.rig import Readings
@@ -19,7 +19,6 @@ _QUORUM = 12  # blocks, to judge that by
 _STICKINESS = 3  # how much safer than usual a cell must look if the last frame held it
 _FOLLOWING = 0.35  # under a blind, a target counts as still there at this share of the usual odds
 _LINGER = 2  # frames for which a blind stays up after that
-_LARGE = 1  # the index of the level that is unsafe only for large targets, which get a wider margin
 
 
 class Memory:
@@ -76,9 +75,7 @@ class Memory:
         self._held = verdict.hold >= 1
 
         there = verdict.late > np.where(blind, _FOLLOWING, 1)[..., None]
-        self._around_targets = cell_list(
-            grown(cell_map(any_of(there)), 1) | grown(cell_map(there[..., _LARGE]), 2)
-        )
+        self._around_targets = cell_list(grown(cell_map(any_of(there)), 1) | grown(cell_map(there[..., LARGE]), 2))
         followed = self._around_targets & cell_list(grown(cell_map(blind), 4))
         self._frames_left = np.where(followed, _LINGER, (self._frames_left - 1).clip(0))
         return (verdict.fill > 1).any(axis=-1) | self._late, is_new

@@ -1,5 +1,6 @@
 """The study of what a detector can still do with the frames."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -7,9 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import hf_hub_download
 from PIL import Image
+from safetensors.torch import load_file
 
 from spid.arrays import Bytes, Floats
+from spid.errors import SpidError
 from spid.imaging.geometry import SIZE
 from spid.progress import progress
 from spid.tools.eval.baselines import defocused
@@ -18,18 +22,41 @@ from spid.tools.eval.lab import Arrays, Findings, Lab, perfect
 from spid.tools.eval.scores import bootstrap
 
 DETECTOR = "facebook/detr-resnet-50"
+_WEIGHTS = "model.safetensors"
 _SIDE = 448  # frames are enlarged to this for the detector
 _OVERLAP = 0.5
 _COCO_NAMES = {"aeroplane": "airplane", "tvmonitor": "tv", "diningtable": "dining table", "motorbike": "motorcycle"}
 _COCO_NAMES |= {"sofa": "couch", "pottedplant": "potted plant"}
 
 
+def _renamed(name: str) -> str:
+    """From timm's names for the backbone's weights to those of transformers, which spares timm and torchvision."""
+    found = re.fullmatch(r"(.*conv_encoder\.model\.)(?:layer(\d)\.(\d)\.)?(conv|bn|downsample\.)(\d)(\..*)", name)
+    if not found:
+        return name
+    start, stage, block, kind, number, end = found.groups()
+    part = "convolution" if kind == "conv" or number == "0" else "normalization"
+    if not stage:
+        return f"{start}embedder.embedder.{part}{end}"
+    unit = "shortcut" if kind == "downsample." else f"layer.{int(number) - 1}"
+    return f"{start}encoder.stages.{int(stage) - 1}.layers.{block}.{unit}.{part}{end}"
+
+
 class _Detector:
     @cached_property
     def _model(self) -> Any:
-        from transformers import DetrConfig, DetrForObjectDetection
+        from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
-        return DetrForObjectDetection.from_pretrained(DETECTOR, config=DetrConfig.from_pretrained(DETECTOR)).eval()
+        config = DetrConfig.from_pretrained(DETECTOR)
+        config.backbone_config = ResNetConfig(out_features=["stage4"])
+        stored = load_file(hf_hub_download(DETECTOR, _WEIGHTS))
+        weights = {_renamed(name): value for name, value in stored.items() if "num_batches" not in name}
+        model, loading = DetrForObjectDetection.from_pretrained(
+            None, config=config, state_dict=weights, output_loading_info=True
+        )
+        if loading["missing_keys"]:
+            raise SpidError(f"this release of transformers does not load {DETECTOR} whole; try another")
+        return model.eval()
 
     @torch.no_grad()
     def __call__(self, picture: Bytes) -> Arrays:

@@ -77,7 +77,8 @@ def verify(lab: Lab, describe: Callable[[Portrait], dict[str, Floats]], title: s
     pairs = chosen_pairs(lab)
     found = {path: describe(open_portrait(lab, path)) for path in progress(photos_of(pairs), title)}
     vectors = {
-        name: np.array([[found[path][name] for path in pair[:2]] for pair in pairs]).swapaxes(0, 1) for name in found[pairs[0][0]]
+        name: np.array([[found[path][name] for path in pair[:2]] for pair in pairs]).swapaxes(0, 1)
+        for name in found[pairs[0][0]]
     }
     return Verification(vectors, np.array([pair[2] for pair in pairs]))
 

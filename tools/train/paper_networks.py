@@ -45,6 +45,7 @@ class PaperApg(nn.Module):
     def __init__(self, width: int, side: int) -> None:
         super().__init__()
         self.side = side
+        self.margin = 0.0
         self.net = UNet(width, 1)
 
     def logits(self, picture: Tensor) -> Tensor:
@@ -57,7 +58,7 @@ class PaperApg(nn.Module):
         return (0.5 - 0.5 * functional.interpolate(logits, side, mode="bilinear")).clamp(0, 1)
 
     def forward(self, picture: Tensor) -> Tensor:
-        return self.weights(self.logits(picture), picture.shape[-1])
+        return self.weights(self.logits(picture) + self.margin, picture.shape[-1])
 
 
 class Prior(nn.Module):
@@ -91,7 +92,7 @@ class Prior(nn.Module):
         local = functional.avg_pool2d(padded[:, 3:], self.analysis.kernel_size, self.analysis.stride)
         knots = self._knot * torch.exp(4 * self.knots(torch.cat([torch.log(local + 0.002) / 4, local], 1)))
         scaled = responses / knots
-        noise = knots * (self.slopes[0] * scaled.clamp(-1, 1) + self.slopes[1] * scaled.clamp(-3, 3))
+        noise = knots * (self.slopes[0] * scaled.clamp(-1, 1) + 3 * self.slopes[1] * (scaled / 3).clamp(-1, 1))
         result: Tensor = picture - self._overlap * self.synthesis(noise)
         return result
 

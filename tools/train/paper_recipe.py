@@ -1,6 +1,5 @@
 """The recipe of the paper's method, at its own size and at one that two cores can train."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -48,10 +47,11 @@ class Preset:
     halve_every: int
     batch: int
     rate: float
+    margin: float = 0  # added to the logits at export; chosen with `spid eval --tuning`
 
 
 PRESETS = {
-    "small": Preset(16, 64, (5, 96, 8, 4), 400, 800, 1500, 200, 50, 2, 5e-5),
+    "small": Preset(16, 64, (5, 96, 8, 4), 400, 800, 1500, 200, 50, 2, 5e-5, 2.0),
     "full": Preset(64, 256, (10, 128, 5, 1), 50_000, 100_000, 0, 40 * _STEPS_AN_EPOCH, 5 * _STEPS_AN_EPOCH, 4, 1e-4),
 }
 
@@ -153,5 +153,6 @@ def train_paper(target: Target, data: DataFolder, run: Run, preset: Preset) -> N
         halve_every=preset.halve_every,
         separately=True,
     )
+    networks.apg.margin = preset.margin
     if RANK == 0:
         run.write(*paper_bundle(run.name, networks), target.data)

@@ -68,7 +68,7 @@ def plates(data: DataFolder) -> Target:
             Source(_without_targets(data.celeba()[0]), 0.05),
         ]
 
-    thresholds = Thresholds(hold=(0.2, 0.13, 0.13, 0.13, 0.13), fill=0.9, late=0.5)
+    thresholds = Thresholds(hold=(0.3, 0.2, 0.06, 0.03, 0.03), fill=0.6, late=0.2)
     credit = (
         "Open LPR and dashcam plates, with BSDS500, Urban100 and CelebA as scenes without any. Some of these allow "
         "non-commercial research only, and so does this bundle."
@@ -85,4 +85,4 @@ def custom(photos: Sequence[Photo], samples: float, work: Path) -> Target:
         return [Source(having, 0.45, (32, 220)), Source(having, 0.1), Source(copies, 0.45)]
 
     thresholds = Thresholds(hold=(0.3, 0.2, 0.2, 0.2, 0.2), fill=0.8, late=0.5)
-    return Target("custom", sources, samples, thresholds, 900, f"{len(photos)} photos of the trainer's own.")
+    return Target("custom", sources, samples, thresholds, 600, f"{len(photos)} photos of the trainer's own.")
