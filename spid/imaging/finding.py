@@ -7,10 +7,11 @@ import numpy as np
 from spid.arrays import Bools, Floats, Ints
 from spid.imaging.bundle import Bundle
 from spid.imaging.climb import Climb
-from spid.imaging.geometry import CELL, any_of, blocked, cell_map, enlarge, grown, join_cells
-from spid.imaging.manifests import RUNGS, LadderManifest
+from spid.imaging.geometry import CELL, any_of, blocked, cell_list, cell_map, enlarge, grown, join_cells
+from spid.imaging.manifests import RUNGS, LadderManifest, Thresholds
 
 _UNSEEN = 0.45
+_SURE, _RIM_CELLS = 0.7, 3
 LARGE = 1
 """The index of the level that is unsafe only for large targets."""
 
@@ -51,14 +52,24 @@ class Verdict:
         return any_of((self.late > 1) & (levels[..., None] > np.arange(RUNGS)))
 
 
+def _shares(odds: Floats, thresholds: Thresholds) -> list[Floats]:
+    """One APG's part in each field of a `Verdict`."""
+
+    def over(chance: float | tuple[float, ...]) -> Floats:
+        return np.asarray(odds * (1 - np.array(chance)) / chance, np.float32)
+
+    # Beside a sure, large target, doubt means only that its edge is uncertain. Its middle needs no further look.
+    rim = cell_list(grown(cell_map(over(_SURE)[..., LARGE] > 1), _RIM_CELLS))
+    core = over(thresholds.core)[..., LARGE].reshape(-1, 4, 4).min(axis=-1).repeat(4, axis=-1)
+    hold = np.maximum(over(thresholds.hold) / np.where(rim, np.float32(thresholds.rim), 1)[..., None], core[..., None])
+    return [np.maximum.accumulate(hold, axis=-1), over(thresholds.fill), over(thresholds.late), over(thresholds.veil)]
+
+
 def ask(bundle: Bundle[LadderManifest], climb: Climb, flat: Floats, strictness: float) -> Verdict:
     """Run every APG on what has been measured. `strictness` multiplies their odds."""
     shares = np.zeros((4, *climb.levels.shape, RUNGS), np.float32)
     inputs = apg_inputs(climb, flat[:, ::2, ::2]) if bundle.apgs else {}
     for apg, manifest in bundle.apgs:
-        odds, thresholds = strictness * np.exp(blocked(apg(**inputs)).clip(-30, 30)), manifest.thresholds
-        for share, chance in zip(
-            shares, map(np.array, (thresholds.hold, thresholds.fill, thresholds.late, thresholds.veil)), strict=True
-        ):
-            np.maximum(share, odds * (1 - chance) / chance, out=share)
-    return Verdict(np.maximum.accumulate(shares[0], axis=-1), *shares[1:])
+        odds = strictness * np.exp(blocked(apg(**inputs)).clip(-30, 30))
+        shares = np.maximum(shares, _shares(odds, manifest.thresholds))
+    return Verdict(*shares)

@@ -9,7 +9,7 @@ from skimage.filters import gaussian
 from spid.arrays import Bytes
 from spid.config import model_parts
 from spid.imaging.bundle import bundle_folder, read_manifest, read_model, write_bundle
-from spid.imaging.manifests import Manifest, PaperManifest, Thresholds
+from spid.imaging.manifests import NEVER, Manifest, PaperManifest, Thresholds
 from spid.tools.eval.lab import Findings, Lab
 from spid.tools.eval.portraits import Portrait, judge_pictures, lfw
 from spid.tools.eval.scores import auc_difference, mean_of_means, psnr_outside
@@ -58,7 +58,7 @@ def checks(lab: Lab) -> Findings:
     known = judge_pictures(lab, Findings(), lambda portrait: {"defocus": defocused(portrait.clear)}, "Checking")
     for name in ("clear", "defocus"):
         findings.add_auc(f"check_{name}", known.scores(name, name), known.same)
-    thresholds = Thresholds(hold=(1 - 1e-15,) * 5, fill=0.2, late=0.2)
+    thresholds = Thresholds(hold=(NEVER,) * 5, fill=0.2, late=0.2)
     manifest = read_manifest(bundle_folder("face")).model_copy(update={"name": "leaky", "thresholds": thresholds})
     leaky = lab.with_settings(model=_altered(lab, "face", manifest))
     found = lfw(replace(leaky, limit=min(lab.limit or _LEAKY_PAIRS, _LEAKY_PAIRS), wants_evidence=True))

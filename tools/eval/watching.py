@@ -78,17 +78,21 @@ def _watch(lab: Lab, portrait: Portrait, marks: Sequence[int], moving: bool) -> 
 def _similarities(
     lab: Lab, pairs: Sequence[Sequence[Portrait]], marks: Sequence[int], moving: bool, findings: Findings
 ) -> Floats:
-    """`[mark, pair]`: of the first photo's evidence to the second, clear photo."""
+    """`[mark, pair]`: of the first photo's evidence to the second, clear photo. Also adds those to its own."""
     lab, scores = lab.with_settings(rig=RigName.IDEAL if moving else RigName.LAB), []
     for watched, other in progress(pairs, f"Watching {'moving' if moving else 'still'} faces"):
         key = "watching", lab.camera, marks, moving, watched.clear
         pictures = lab.remember(key, partial(_watch, lab, watched, marks, moving))
-        clear = lab.embed(other.clear, other.landmarks)
-        scores.append([lab.embed(pictures[str(mark)], watched.landmarks) @ clear for mark in marks])
+        clear = np.stack([lab.embed(photo.clear, photo.landmarks) for photo in (other, watched)])
+        scores.append([clear @ lab.embed(pictures[str(mark)], watched.landmarks) for mark in marks])
         findings.add_row(
             clear=watched.clear, published=pictures["last"], **{f"{n} frames": pictures[str(n)] for n in marks}
         )
-    return np.transpose(scores)
+    to_other, to_own = np.transpose(scores)
+    name = f"match_{'moving' if moving else 'still'}_over_{marks[-1]}"
+    findings.figures |= {f"{name}_after_{mark}": mean_of_means(own) for mark, own in zip(marks, to_own, strict=True)}
+    findings.figures[f"{name}_rise"] = mean_of_means(to_own[-1] - to_own[0])
+    return np.asarray(to_other)
 
 
 def _seeded_pairs(lab: Lab, count: int, kinds: Sequence[bool]) -> list[list[Portrait]]:
@@ -102,7 +106,7 @@ def watching(lab: Lab, moving: bool) -> Findings:
     """The evidence AUC against a clear photo after 1, 10 and 100 frames, and its paired rise.
 
     A still face is on the `lab` rig. A moving one is on `ideal`, and is attacked by multi-frame super-resolution
-    with its exact path known.
+    with its exact path known. A match is the judge's cosine between the evidence and the photo itself.
     """
     findings, marks, name = Findings(), (1, 10, 100), "moving" if moving else "still"
     pairs = _seeded_pairs(lab, min(lab.limit or _PAIRS, _PAIRS), (True, False))
@@ -116,8 +120,7 @@ def watching(lab: Lab, moving: bool) -> Findings:
 def staring(lab: Lab) -> Findings:
     """The judge's cosine between the evidence and the clear face itself, after 1 and 1,000 frames."""
     findings, marks = Findings(), (1, 1000)
-    faces = [[first, first] for first, _ in _seeded_pairs(lab, min(lab.limit or _FACES, _FACES), (True,))]
-    for moving, name in enumerate(("still", "moving")):
-        for mark, scores in zip(marks, _similarities(lab, faces, marks, bool(moving), findings), strict=True):
-            findings.figures[f"match_{name}_after_{mark}"] = mean_of_means(scores)
+    faces = _seeded_pairs(lab, min(lab.limit or _FACES, _FACES), (True,))
+    for moving in (False, True):
+        _similarities(lab, faces, marks, moving, findings)
     return findings
