@@ -45,7 +45,7 @@ class Verdict:
     @property
     def doubtful(self) -> Bools:
         """`[cell row, cell column]`: may show a small target. The rim of a large one looks so too, and is left out."""
-        return cell_map(any_of(self.veil > 1)) & ~grown(cell_map(self.late[..., LARGE] > 1), 2)
+        return np.asarray(cell_map(any_of(self.veil > 1)) & ~grown(cell_map(self.late[..., LARGE] > 1), 2))
 
     def found_late(self, levels: Ints) -> Bools:
         """`[block, cell]`: likely to show a target, and already measured too finely for it."""
