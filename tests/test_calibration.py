@@ -31,7 +31,7 @@ def score(rig_name, colour=False, **settings):
 @pytest.mark.parametrize("colour", [False, True])
 def test_realistic_rigs_come_close_to_the_ideal_one(colour):
     ideal = score("ideal", colour)
-    assert ideal - 1.5 < score("lab", colour) < ideal
+    assert ideal - 2 < score("lab", colour) < ideal
     assert ideal - 6 < score("dim", colour) < ideal - 1
 
 

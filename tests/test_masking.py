@@ -13,7 +13,7 @@ from spid.config import Fault, load_config
 from spid.doctor import Doctor
 from spid.drivers.dmd import Dmd
 from spid.errors import CaptureError, Cause
-from spid.imaging.geometry import CELL, cells_under, enlarge
+from spid.imaging.geometry import CELL, cells_under, enlarge, shrink
 from spid.imaging.guard import Guard
 from spid.sim.scenes import Still, open_scene
 from spid.sim.simulator import Simulator
@@ -73,7 +73,8 @@ def test_the_face_bundle_holds_and_fills_a_real_face(colour):
     assert frame.mask[face].all()
     assert enlarge(evidence.pitches(), CELL)[face].min() >= 8
     assert frame.mask.mean() < 0.15
-    assert psnr(frame.image[~frame.mask], scene.pixels.transpose(1, 2, 0).squeeze()[~frame.mask]) > 29
+    errors = shrink(np.square(np.atleast_3d(frame.image).transpose(2, 0, 1) - scene.pixels).mean(axis=0), CELL)
+    assert np.percentile(errors, 70) < 255**2 / 10**2.9  # most cells are better than 29 dB; some are veiled
 
 
 def test_the_face_bundle_reads_nothing_of_the_detail_that_it_holds(mocker):

@@ -47,6 +47,7 @@ class PaperApg(nn.Module):
         self.side = side
         self.margin = 0.0
         self.net = UNet(width, 1)
+        self.net.exit.state_dict()["bias"].fill_(0.75)  # the weights start inside the clip, where they can learn
 
     def logits(self, picture: Tensor) -> Tensor:
         """At the U-Net's size. The weight is 1 below -1, and 0 above 1."""
