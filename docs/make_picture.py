@@ -14,7 +14,7 @@ with Studio(load_config(colour=True)) as studio:
     evidence, frame = studio.gather_evidence(), studio.take()
 panels = {
     "The scene": scene.pixels.transpose(1, 2, 0).astype("uint8"),
-    "The mask: orange is held coarse": pitch_picture(evidence),
+    "The mask: orange is held coarse": pitch_picture(evidence.pitches()),
     "The published frame": frame.image,
 }
 page = Image.new("RGB", (3 * 264 - 8, 282), "white")

@@ -26,7 +26,9 @@ def _private_folders(monkeypatch):
             monkeypatch.setenv(name, folder)
         monkeypatch.delenv("NOTIFY_SOCKET", raising=False)
         yield
-        wait_until(lambda: all(t in threads or t.name.startswith(("pytest", "tqdm")) for t in threading.enumerate()), 10)
+        wait_until(
+            lambda: all(t in threads or t.name.startswith(("pytest", "tqdm")) for t in threading.enumerate()), 10
+        )
 
 
 @pytest.fixture(scope="session")

@@ -41,6 +41,7 @@ def test_eval_tells_a_private_camera_from_a_plain_one_and_writes_its_report(tmp_
     page = (tmp_path / "evaluation/report.html").read_text("utf-8")
     assert all(part in page for part in ("<polyline", "data:image/png", "auc_evidence_against_clear"))
     assert_refused(spid("eval", "--data", data, "--study", "detection", cwd=tmp_path), "holds no voc/objects.json")
+    assert_refused(spid("eval", "--data", tmp_path / "nothing", cwd=tmp_path), "no such folder")
 
 
 @needs_extras

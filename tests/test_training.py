@@ -95,6 +95,8 @@ def test_a_users_boxes_give_a_bundle_and_a_seed_gives_the_same_one(tmp_path, dat
         train(tmp_path / name / "sign", boxes=data / "openlpr", work=tmp_path / name, apg_steps=2)
     first, second = ((tmp_path / name / "sign/manifest.json").read_text() for name in ("a", "b"))
     assert first == second
+    train(tmp_path / "b/sign", boxes=data / "openlpr", work=tmp_path / "b", apg_steps=2, samples=12, part="apg")
+    assert len(list((tmp_path / "b").glob("*.pt"))) == 2
     assert captured_with(tmp_path / "a/sign") == "sign"
     assert_refused(spid("train", "--boxes", data / "lfw", "--out", tmp_path / "c"), "holds no boxes")
 

@@ -63,6 +63,8 @@ def evaluate(
     names += [Study.OWN.value] * bool(boxes and Study.OWN not in names)
     if not data and names != [Study.OWN]:
         raise InputError("name the data sets with --data, or your own annotated photos with --boxes")
+    if data and not data.is_dir():
+        raise InputError(f"{data}: no such folder; check --data")
     settings = load_config(config, model=model, rate=rate, colour=colour, rig=rig)
     with needs_extras(), ExitStack() as stack:
         from spid.recording import make_folder

@@ -12,7 +12,7 @@ from spid.imaging.geometry import SIZE
 from spid.progress import progress
 from spid.service.stages import pitch_picture
 from spid.tools.annotations import open_photo, read_boxes
-from spid.tools.datasets import FAIRFACE_BOX
+from spid.tools.datasets import FAIRFACE_BOX, MissingDataError
 from spid.tools.eval.crops import WIDTHS, Crop, crops_by_width
 from spid.tools.eval.lab import Arrays, Findings, Lab, perfect, slug
 from spid.tools.eval.scores import flat_masked, gap, mean_of_means, psnr_outside, samples_across, share
@@ -92,7 +92,7 @@ def visible(lab: Lab) -> Findings:
                 widths.append(boxes[number, 2] - boxes[number, 0])
                 shots.append({"left visible": pictures["clear"], "published": pictures["published"]})
     if len(set(owners)) < 2:
-        raise InputError("a false-match rate needs faces from several photos; raise --limit")
+        raise MissingDataError("a false-match rate needs faces from several photos; raise --limit")
     full, clear, ordinary, published, flat = np.swapaxes(rows, 0, 1)
     strangers = np.not_equal.outer(*[np.unique(owners, return_inverse=True)[1]] * 2)
 

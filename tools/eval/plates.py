@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 
 from spid.arrays import Bytes, Floats
-from spid.errors import InputError
 from spid.imaging.geometry import SIZE
 from spid.imaging.runtime import open_session
 from spid.progress import progress
+from spid.tools.datasets import MissingDataError
 from spid.tools.eval.crops import Crop
 from spid.tools.eval.lab import Findings, Lab, perfect
 from spid.tools.eval.scores import mean_of_means, psnr_outside, share
@@ -58,7 +58,7 @@ def plates(lab: Lab) -> Findings:
             scores.append(psnr_outside(shot["published"], truth, crop.boxes))
             findings.add_row(scene=truth, published=shot["published"], evidence=shot["evidence"])
     if not texts:
-        raise InputError("OCR read none of the original plates; raise --limit")
+        raise MissingDataError("OCR read none of the original plates; raise --limit")
     for column, name in enumerate(("published", "evidence"), 1):
         matchers = [SequenceMatcher(None, row[0], row[column]) for row in texts]
         characters = [

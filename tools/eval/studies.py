@@ -8,6 +8,7 @@ from inspect import getdoc
 from pathlib import Path
 
 import numpy as np
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 from spid.errors import SpidError
 from spid.files import write_whole
@@ -58,6 +59,7 @@ STUDIES: dict[str, Callable[[Lab], Findings]] = {
     "strictness": strictness,
     "own": exposure.own,
 }
+_TEST_ONLY = ("fairness", "detection")
 _ONLY_ON_REQUEST = ("published", "strictness", "own")
 
 
@@ -82,9 +84,11 @@ def evaluate(lab: Lab, names: Sequence[str], out: Path) -> dict[str, object]:
     for name in names or [name for name in STUDIES if name not in _ONLY_ON_REQUEST]:
         study = STUDIES[name]
         try:
+            if lab.tuning and name in _TEST_ONLY:
+                raise MissingDataError(f"the study {name} has no tuning split; leave out --tuning")
             findings = study(lab)
-        except (MissingDataError, ModuleNotFoundError) as error:
-            if names or (isinstance(error, MissingDataError) and not lab.data.root.is_dir()):
+        except (MissingDataError, ModuleNotFoundError, LocalEntryNotFoundError) as error:
+            if names:
                 raise
             skipped[name] = str(error)
             results["skipped"] = settings["skipped"] = skipped
@@ -98,4 +102,6 @@ def evaluate(lab: Lab, names: Sequence[str], out: Path) -> dict[str, object]:
             figure = findings.figures.get(check)
             if figure and not (lab.tuning or lab.judge_file) and (figure["high"] < low or figure["low"] > high):
                 raise SpidError(f"{check} is {figure['value']}, not {low} to {high}; check the data and the judge")
+    if not sections:
+        raise MissingDataError(next(iter(skipped.values())))
     return results

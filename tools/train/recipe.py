@@ -61,7 +61,7 @@ def train_imaging(data: DataFolder, run: Run, steps: int) -> ImagingNetworks:
 def train_apg(target: Target, run: Run, steps: int) -> Apg:
     """Train an APG, from ImageNet weights."""
     torch.manual_seed(run.seed)
-    apg, checkpoint = Apg(), run.work / ("apg.pt" if target.name == "face" else f"apg-{run.name}.pt")
+    apg, checkpoint = Apg(), run.work / ("apg.pt" if target.name == "face" else f"apg-{target.name}.pt")
     if not checkpoint.exists():
         apg.load_backbone()
     fit(

@@ -1,5 +1,6 @@
 """What an APG can be taught to hold, and from which photos."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -85,4 +86,13 @@ def custom(photos: Sequence[Photo], samples: float, work: Path) -> Target:
         return [Source(having, 0.45, (32, 220)), Source(having, 0.1), Source(copies, 0.45)]
 
     thresholds = Thresholds(hold=(0.3, 0.2, 0.2, 0.2, 0.2), fill=0.8, late=0.5)
-    return Target("custom", sources, samples, thresholds, 600, f"{len(photos)} photos of the trainer's own.")
+    # The name is that of the checkpoint, which must not be resumed once the photos or their boxes have changed.
+    content = [samples, *((photo.path.name, photo.boxes.tolist()) for photo in photos)]
+    return Target(
+        f"{zlib.crc32(ascii(content).encode()):08x}",
+        sources,
+        samples,
+        thresholds,
+        600,
+        f"{len(photos)} photos of the trainer's own.",
+    )
