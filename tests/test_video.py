@@ -40,17 +40,16 @@ def test_a_cell_is_held_if_any_bundle_holds_it(tmp_path, stand_in):
         studio("face+paper-face")
 
 
-def test_a_doubtful_small_target_is_smoothed_over_whatever_it_shows(tmp_path):
+def test_a_doubtful_small_target_is_blurred(tmp_path):
     spot = cells_under([(64, 64, 88, 88)])
     model = make_bundle(
         tmp_path, veil=0.05, apg=constant_model("apg", np.where(spot & (np.arange(5) > 2)[:, None, None], -2, -20))
     )
     with studio(model, rate=1) as rig:
-        for seed in (0, 1):
-            rig.put_up(still(np.where(enlarge(spot, CELL), random_pixels(seed), 60).astype(np.uint8)))
-            frame = rig.take()
-            assert np.abs(frame.image - 60.0).max() <= 2
-            assert not frame.mask.any()
+        rig.put_up(still(random_pixels()))
+        frame = rig.take()
+    assert frame.image[enlarge(spot, CELL)].std() < 10 < 35 < frame.image[~enlarge(spot, CELL)].std()
+    assert not frame.mask.any()
 
 
 def test_strictness_decides_a_doubtful_cell(tmp_path):
@@ -74,7 +73,7 @@ def test_a_still_target_stays_held_when_the_apg_loses_it(stand_in, mocker):
     with studio(stand_in, "lab") as rig:
         pitches(rig, still(random_pixels()))
         nothing = np.zeros((BLOCKS, CELLS, 5), np.float32)
-        mocker.patch("spid.imaging.ladder.ask", return_value=Verdict(nothing, nothing, nothing, nothing))
+        mocker.patch("spid.imaging.ladder.ask", return_value=Verdict(nothing, nothing, nothing, nothing, nothing))
         assert all((pitches(rig)[0][HELD] >= 16).all() for _ in range(3))
         assert (pitches(rig, still(255 - random_pixels(1) // 2))[0][HELD] < 16).all()
 
@@ -119,9 +118,9 @@ def test_another_scene_starts_afresh():
 def test_a_change_of_light_lifts_no_ceiling_but_a_slow_movement_does():
     memory, light, nothing = Memory(), np.linspace(200, 800, BLOCKS), np.zeros((BLOCKS, CELLS, 5), np.float32)
     memory.begin(Readings(light[None], np.zeros(BLOCKS)), SEEN)
-    memory.end(Verdict(nothing + 2, nothing, nothing, nothing), np.zeros((BLOCKS, CELLS), int))
+    memory.end(Verdict(nothing + 2, nothing, nothing, nothing, nothing), np.zeros((BLOCKS, CELLS), int))
     held = []
     for step in range(4):
         memory.begin(Readings(1.2 * light[None] + 1.5 * step * (np.arange(BLOCKS) == 0), np.zeros(BLOCKS)), SEEN)
-        held.append(memory.risk(Verdict(nothing, nothing, nothing, nothing))[[0, -1], 0, 0].tolist())
+        held.append(memory.risk(Verdict(nothing, nothing, nothing, nothing, nothing))[[0, -1], 0, 0].tolist())
     assert held == [[2, 2]] * 3 + [[0, 2]]

@@ -11,6 +11,7 @@ from spid.imaging.geometry import CELL, any_of, blocked, cell_list, cell_map, en
 from spid.imaging.manifests import RUNGS, LadderManifest, Thresholds
 
 _UNSEEN = 0.45
+_DETAIL = 3  # the first level that shows more than a cell's mean
 _SURE, _RIM_CELLS = 0.7, 3
 LARGE = 1
 """The index of the level that is unsafe only for large targets."""
@@ -35,6 +36,7 @@ class Verdict:
     fill: Floats
     late: Floats
     veil: Floats
+    odds: Floats  # as they are
 
     @property
     def safe_levels(self) -> Ints:
@@ -42,10 +44,11 @@ class Verdict:
         levels: Ints = (self.hold < 1).sum(axis=-1)
         return levels
 
-    @property
-    def doubtful(self) -> Bools:
-        """`[cell row, cell column]`: may show a small target. The rim of a large one looks so too, and is left out."""
-        return np.asarray(cell_map(any_of(self.veil > 1)) & ~grown(cell_map(self.late[..., LARGE] > 1), 2))
+    def doubtful(self, levels: Ints) -> Bools:
+        """`[cell row, cell column]`: measured in detail, and may show a target. A large one's rim must look likelier."""
+        small = cell_map(any_of(self.veil > 1)) & ~grown(cell_map(self.odds[..., LARGE] > 1), 2)
+        passed = any_of((self.veil > 1) & (self.odds > 1) & (levels[..., None] > np.arange(RUNGS)))
+        return np.asarray((small | cell_map(passed)) & cell_map(levels >= _DETAIL))
 
     def found_late(self, levels: Ints) -> Bools:
         """`[block, cell]`: likely to show a target, and already measured too finely for it."""
@@ -62,12 +65,13 @@ def _shares(odds: Floats, thresholds: Thresholds) -> list[Floats]:
     rim = cell_list(grown(cell_map(over(_SURE)[..., LARGE] > 1), _RIM_CELLS))
     core = over(thresholds.core)[..., LARGE].reshape(-1, 4, 4).min(axis=-1).repeat(4, axis=-1)
     hold = np.maximum(over(thresholds.hold) / np.where(rim, np.float32(thresholds.rim), 1)[..., None], core[..., None])
-    return [np.maximum.accumulate(hold, axis=-1), over(thresholds.fill), over(thresholds.late), over(thresholds.veil)]
+    others = map(over, (thresholds.fill, thresholds.late, thresholds.veil))
+    return [np.maximum.accumulate(hold, axis=-1), *others, odds]
 
 
 def ask(bundle: Bundle[LadderManifest], climb: Climb, flat: Floats, strictness: float) -> Verdict:
     """Run every APG on what has been measured. `strictness` multiplies their odds."""
-    shares = np.zeros((4, *climb.levels.shape, RUNGS), np.float32)
+    shares = np.zeros((5, *climb.levels.shape, RUNGS), np.float32)
     inputs = apg_inputs(climb, flat[:, ::2, ::2]) if bundle.apgs else {}
     for apg, manifest in bundle.apgs:
         odds = strictness * np.exp(blocked(apg(**inputs)).clip(-30, 30))

@@ -53,7 +53,7 @@ class Ladder:
         guard.shunned = any_of(memory.blind)
         masked = cell_map(filled | ~climb.lit)
         picture = self._reconstruct(climb) / flat
-        return Picture(develop(veiled(picture, verdict.doubtful | masked), masked), masked, late)
+        return Picture(develop(veiled(picture, verdict.doubtful(climb.levels), masked), masked), masked, late)
 
     def _begin(self, guard: Guard, budget: int) -> Climb:
         """Read each block's sum, leaving out the cells under a blind."""

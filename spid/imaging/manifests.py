@@ -47,7 +47,7 @@ class Thresholds(Strict):
     hold: tuple[Probability, Probability, Probability, Probability, Probability]  # for each level from 1 to 5
     fill: Probability  # a cell this likely to show a target is filled
     late: Probability  # and so is one this likely to have been measured in too much detail
-    veil: Probability = NEVER  # one this likely to show a small target is smoothed over
+    veil: Probability = NEVER  # one this likely to show a small target is blurred
     core: Probability = NEVER  # a quadrant that is all this likely to show a large target is held at level 0
     rim: Annotated[float, Field(ge=1)] = 1  # the odds for a hold are divided by this around a sure, large target
 

@@ -17,7 +17,7 @@ _CHANGE, _NOISE_LIMIT = 4, 6  # in a block's sum: white pixels, and standard dev
 _SAME_SCENE = 0.8  # the least correlation of the block sums from one frame to the next
 _QUORUM = 12  # blocks, to judge that by
 _STICKINESS = 3  # how much safer than usual a cell must look if the last frame held it
-_FOLLOWING = 0.35  # under a blind, a target counts as still there at this share of the usual odds
+_FOLLOWING = 0.35  # under a blind, a target counts as still there at these odds
 _LINGER = 2  # frames for which a blind stays up after that
 
 
@@ -74,7 +74,7 @@ class Memory:
         self._ceilings[blind] = RUNGS
         self._held = verdict.hold >= 1
 
-        there = verdict.late > np.where(blind, _FOLLOWING, 1)[..., None]
+        there = verdict.odds > np.where(blind, _FOLLOWING, 1)[..., None]
         self._around_targets = cell_list(grown(cell_map(any_of(there)), 1) | grown(cell_map(there[..., LARGE]), 2))
         followed = self._around_targets & cell_list(grown(cell_map(blind), 4))
         self._frames_left = np.where(followed, _LINGER, (self._frames_left - 1).clip(0))

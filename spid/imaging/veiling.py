@@ -1,32 +1,22 @@
-"""Smooths over the places that may show a small target.
+"""Blurs the places that may show a small target.
 
-Most of them show none, and flat grey would cost more of the picture.
+Most of them show none, and flat grey would cost far more of the picture.
 """
-
-from functools import cache
 
 import numpy as np
 
 from spid.arrays import Bools, Floats
 from spid.imaging.geometry import CELL, GRID, SIZE, enlarge, shrink
 
-_NEAR, _FAR = 0.6, 4.0  # cells: the reach of the surroundings, and their reach into a wide veil
+_REACH = 0.45  # cells
+_distances = np.subtract.outer((np.arange(SIZE) + 0.5) / CELL, np.arange(GRID) + 0.5)
+_WEIGHTS = (np.exp(-0.5 * np.square(_distances / _REACH)) * (np.abs(_distances) < 2)).astype(np.float32)
 
 
-@cache
-def _weights(places: int, reach: float) -> Floats:
-    """`[place, cell]`: a Gaussian of the distance, for so many places across the frame."""
-    distances = np.subtract.outer((np.arange(places) + 0.5) * GRID / places, np.arange(GRID) + 0.5)
-    weights = np.exp(-0.5 * np.square(distances / reach))
-    result: Floats = np.where(weights > 1e-12, weights, 0).astype(np.float32)
-    return result
-
-
-def veiled(picture: Floats, cells: Bools) -> Floats:
-    """A picture, `[channel, y, x]`, in which these cells show only the means of the other cells around them."""
+def veiled(picture: Floats, cells: Bools, filled: Bools) -> Floats:
+    """A picture, `[channel, y, x]`, in which `cells` show only a blend of cells' means. `filled` ones add nothing."""
     if not cells.any():
         return picture
-    known = np.concatenate([shrink(picture, CELL), np.ones((1, GRID, GRID), np.float32)]) * ~cells
-    near, far = _weights(SIZE, _NEAR), _weights(SIZE, _FAR)
-    spread = near @ known @ near.T + 1e-5 * (far @ known @ far.T)
-    return np.where(enlarge(cells, CELL), (spread[:-1] + 0.5e-12) / (spread[-1] + 1e-12), picture)
+    means = np.concatenate([shrink(picture, CELL), np.ones((1, GRID, GRID), np.float32)]) * ~filled
+    spread = _WEIGHTS @ means @ _WEIGHTS.T
+    return np.where(enlarge(cells, CELL), spread[:-1] / (spread[-1] + 1e-12), picture)
