@@ -45,7 +45,7 @@ class Verdict:
         return levels
 
     def doubtful(self, levels: Ints) -> Bools:
-        """`[cell row, cell column]`: measured in detail, and may show a target. A large one's rim must look likelier."""
+        """`[cell row, cell column]`: seen in detail, and may show a target (near a large one, likely does)."""
         small = cell_map(any_of(self.veil > 1)) & ~grown(cell_map(self.odds[..., LARGE] > 1), 2)
         passed = any_of((self.veil > 1) & (self.odds > 1) & (levels[..., None] > np.arange(RUNGS)))
         return np.asarray((small | cell_map(passed)) & cell_map(levels >= _DETAIL))
