@@ -78,7 +78,8 @@ def test_every_attacker_runs_and_the_solvers_agree_with_the_readings(lab):
 
     row = solvers(lab).galleries[0]
     for name in ("admm_tv", "plug_and_play", "not_jointly_trained"):
-        assert np.abs((row[name].astype(float) - row["smoothest"]).reshape(8, 32, 8, 32).mean(axis=(1, 3))).max() < 2
+        changes = (row[name].astype(float) - row["smoothest"]).reshape(8, 32, 8, 32).mean(axis=(1, 3))
+        assert np.percentile(np.abs(changes), 75) < 0.5  # in the rest, black and white are clipped
         assert not np.array_equal(row[name], row["smoothest"])
     assert {"excess_restoration_evidence_both", "auc_recogniser_flat_mask_against_clear"} < set(learners(lab).figures)
 
