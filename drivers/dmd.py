@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 import structlog
@@ -15,6 +16,7 @@ from spid.drivers.alp import Alp, AlpError, Dev, DmdMask16K, FlutWrite, Proj, Se
 from spid.drivers.layout import LEFT, STRIP, Layout
 from spid.errors import CaptureError, Cause
 from spid.imaging.geometry import CELL, MIRRORS, cell_map, enlarge
+from spid.imaging.rig import Run
 
 SEGMENTS_IN_FLIGHT = 2  # one half of the look-up table plays while the other is written
 _SEGMENT = 1024
@@ -52,6 +54,7 @@ class Dmd:
         self._banks: list[int] = []
         self._uploads: list[int] = []
         self._limits_c: dict[str, int] = {}
+        self._half = -1  # of the look-up table
         self._too_hot = False
         self._timing: Timing | None = None
         self._cells = np.zeros_like(layout.lit)
@@ -109,30 +112,30 @@ class Dmd:
         """Open these cells, `[block, cell]`. A write during display would land late, so the board must be idle."""
         self._cells = cells & self.layout.lit
         if self.has_mask:
-            grid = enlarge(cell_map(self._cells), CELL * MIRRORS // _MASK_BLOCK)
-            bitmap = np.packbits(np.pad(grid, ((0, 0), (LEFT // _MASK_BLOCK,) * 2)))
+            grid, left = np.zeros((alp.HEIGHT // _MASK_BLOCK, alp.WIDTH // _MASK_BLOCK), bool), LEFT // _MASK_BLOCK
+            grid[:, left:-left] = enlarge(cell_map(self._cells), CELL * MIRRORS // _MASK_BLOCK)
+            bitmap = np.packbits(grid)
             mask = DmdMask16K(_MASK_BLOCK, 0, len(grid))
             np.frombuffer(mask.Bitmap, np.uint8)[: len(bitmap)] = bitmap
             self._call("AlpProjControlEx", Proj.DMD_MASK_WRITE_16K, ctypes.pointer(mask))
 
-    def start(self, shapes: Ints, blocks: Ints) -> Iterator[int]:
-        """Queue the patterns a segment at a time, and yield each segment's length.
+    def segments(self, shapes: Ints, blocks: Ints) -> Iterator[Run]:
+        """The patterns in pieces for `start`, of even lengths, since a short one would let the queue run dry."""
+        pieces = -(-len(shapes) // _SEGMENT)
+        banks = np.flatnonzero(np.diff(self.layout.bank_of[blocks])) + 1
+        cuts = sorted({*(n * len(shapes) // pieces for n in range(pieces + 1)), *banks.tolist()})
+        return ((shapes[first:end], blocks[first:end]) for first, end in pairwise(cuts))
 
-        The caller must not run more than `SEGMENTS_IN_FLIGHT` segments ahead of the display, and ends with `finish`.
-        """
-        banks = self.layout.bank_of[blocks]
-        cuts = np.union1d(np.arange(0, len(shapes), _SEGMENT), np.flatnonzero(np.diff(banks)) + 1).tolist()
-        for number, (first, end) in enumerate(zip(cuts, [*cuts[1:], len(shapes)], strict=True)):
-            some, places = shapes[first:end], blocks[first:end]
-            if self.has_mask:
-                sequence = self._banks[banks[first]]
-                self._look_up(sequence, self.layout.entries(some, places), number % SEGMENTS_IN_FLIGHT * _SEGMENT)
-            else:
-                self._uploads.append(sequence := self._allocate(len(some)))
-                self._upload(sequence, self.layout.masked_frames(some, places, self._cells), lambda: None)
-                self._apply_timing(sequence)
-            self._call("AlpProjStart", sequence)
-            yield end - first
+    def start(self, shapes: Ints, blocks: Ints) -> None:
+        """Queue a segment. No more than `SEGMENTS_IN_FLIGHT` may be unfinished, and `finish` follows the last."""
+        if self.has_mask:
+            sequence, self._half = self._banks[self.layout.bank_of[blocks[0]]], (self._half + 1) % SEGMENTS_IN_FLIGHT
+            self._look_up(sequence, self.layout.entries(shapes, blocks), self._half * _SEGMENT)
+        else:
+            self._uploads.append(sequence := self._allocate(len(shapes)))
+            self._upload(sequence, self.layout.masked_frames(shapes, blocks, self._cells), lambda: None)
+            self._apply_timing(sequence)
+        self._call("AlpProjStart", sequence)
 
     def finish(self) -> None:
         """Wait for the display to end. `AlpProjWait` has no timeout, so this polls."""

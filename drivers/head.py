@@ -1,7 +1,8 @@
 """The DMD and the DAQ as one instrument that shows patterns and returns volts."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,15 +10,15 @@ import numpy as np
 from spid.arrays import Bools, Floats, Ints
 from spid.calibration import Timing
 from spid.clock import Clock
-from spid.config import Config, Zone
+from spid.config import Config
 from spid.drivers.alp import load_library
 from spid.drivers.daq import Daq
 from spid.drivers.dmd import SEGMENTS_IN_FLIGHT, Dmd
 from spid.drivers.layout import DARK, Layout
 from spid.drivers.remote import remote_options
 from spid.errors import CaptureError, Cause
-from spid.imaging.geometry import cell_list, cells_under
-from spid.imaging.rig import SoftOptics
+from spid.imaging.geometry import cell_list
+from spid.imaging.rig import Library, SoftOptics
 
 _READ_S = 0.1  # the longest wait between signs of life
 _READ_MARGIN_S = 0.25
@@ -37,8 +38,7 @@ class Vendors:
     @classmethod
     def real(cls, config: Config) -> "Vendors":
         """The vendors' own libraries."""
-        remote = config.daq.remote
-        return cls(load_library(config.dmd.library), remote and remote_options(remote), Clock(), False)
+        return cls(load_library(config.dmd.library), remote_options(config.daq.remote), Clock(), False)
 
 
 def make_daq(config: Config, options: object) -> Daq:
@@ -46,12 +46,8 @@ def make_daq(config: Config, options: object) -> Daq:
     return Daq(config.daq, [*config.detectors, *filter(None, [config.daq.reference])], options)
 
 
-def _outside(zones: Sequence[Zone]) -> Bools:
-    return ~cell_list(cells_under(zone.box for zone in zones))
-
-
 class Head:
-    """Both devices, with a library of `shapes` and the configuration's never-capture zones.
+    """Both devices, with a `library` and the configuration's never-capture zones.
 
     `on_progress` is called every few tenths of a second while the head works, and may raise to interrupt it.
 
@@ -63,18 +59,21 @@ class Head:
     timing: Timing
 
     def __init__(
-        self, vendors: Vendors, config: Config, shapes: Bools, on_progress: Callable[[], None] = lambda: None
+        self, vendors: Vendors, config: Config, library: Library, on_progress: Callable[[], None] = lambda: None
     ) -> None:
         self.clock = vendors.clock
         self.simulated = vendors.simulated
-        self._shapes = shapes
-        self.dmd = Dmd(vendors.alp, config.dmd.serial, Layout(shapes, _outside(config.privacy.zones)), self.clock)
+        self._library = library
+        self.dmd = Dmd(vendors.alp, config.dmd.serial, Layout(library, ~cell_list(config.zoned)), self.clock)
         self.daq = make_daq(config, vendors.daq_options)
         self._on_progress = on_progress
         self.shown = 0
         self.lit_s = 0.0
         self._clip_v = config.daq.clip_v
         self._dmd_ready = False
+        self._unread: deque[int] = deque()  # the patterns of each segment whose samples are still to come
+        self._volts: list[Floats] = []  # read, but not collected
+        self._ends_s: float | None = None  # when the display ends, unless it is known to have
 
     @property
     def lit(self) -> Bools:
@@ -92,9 +91,9 @@ class Head:
         """Make the next `connect` open the DMD afresh."""
         self._dmd_ready = False
 
-    def set_zones(self, zones: Sequence[Zone]) -> None:
+    def set_zones(self, config: Config) -> None:
         """Change the never-capture zones. `connect` must follow, and uploads the patterns without them."""
-        self.dmd.layout = Layout(self._shapes, _outside(zones))
+        self.dmd.layout = Layout(self._library, ~cell_list(config.zoned))
         self.forget_dmd()
 
     def set_timing(self, timing: Timing) -> None:
@@ -103,27 +102,45 @@ class Head:
         self.dmd.set_timing(timing)
         self.daq.start(timing)
 
-    def play(self, shapes: Ints, blocks: Ints) -> Floats:
-        """Show each shape on its block, and give the mean of its samples, `[input, pattern]`."""
+    def set_mask(self, cells: Bools) -> None:
+        """Wait for the display to end, though not for its samples, and then write the mask."""
+        with self._halting():
+            self._finish()
+            self.dmd.set_mask(cells)
+
+    def start(self, shapes: Ints, blocks: Ints) -> None:
+        """Queue each shape on its block, and return while the last segments play."""
         assert shapes[-1] == DARK, "the last pattern stays on the mirrors"
-        pieces: list[Floats] = []
-        queued: deque[int] = deque()
-        try:
-            for length in self.dmd.start(shapes, blocks):
-                self.shown += length
-                self.lit_s += length * self.timing.pattern_us * 1e-6
-                queued.append(length)
-                if len(queued) == SEGMENTS_IN_FLIGHT:
-                    pieces += self._read(queued.popleft())
-            pieces += self._read(sum(queued))
-            self.dmd.finish()
-            self.daq.check_drained()
-        except BaseException as error:
-            self.dmd.halt()
-            if isinstance(error, CaptureError) and error.cause == Cause.SYNCH:
-                self.dmd.check_link()  # pulses also stop when the DMD is unplugged
-            raise
-        return np.hstack(pieces)
+        with self._halting():
+            for segment in self.dmd.segments(shapes, blocks):
+                if len(self._unread) == SEGMENTS_IN_FLIGHT:
+                    self._read(self._unread[0])
+                self.dmd.start(*segment)
+                self._unread.append(length := len(segment[0]))
+                seconds = length * self.timing.pattern_us * 1e-6
+                self._ends_s = max(self._ends_s or 0, self.clock.now()) + seconds
+                self.shown, self.lit_s = self.shown + length, self.lit_s + seconds
+
+    def collect(self, count: int) -> Floats:
+        """The means of the next patterns' samples, `[input, pattern]`."""
+        with self._halting():
+            self._read(count - sum(piece.shape[1] for piece in self._volts))
+            if not self._unread:
+                self._finish()
+                self.daq.check_drained()
+        volts = np.hstack(self._volts)
+        self._volts = [volts[:, count:]]
+        return volts[:, :count]
+
+    def play(self, shapes: Ints, blocks: Ints) -> Floats:
+        """`start` and `collect`."""
+        self.start(shapes, blocks)
+        return self.collect(len(shapes))
+
+    def halt(self) -> None:
+        """Darken the DMD at once. The DAQ may be left with samples, which `set_timing` discards."""
+        self.dmd.halt()
+        self._unread, self._volts, self._ends_s = deque(), [], None
 
     def close(self) -> None:
         """Darken the DMD and free both devices. Safe to repeat."""
@@ -131,16 +148,33 @@ class Head:
         self.daq.close()
         self.forget_dmd()
 
-    def _read(self, patterns: int) -> list[Floats]:
+    @contextmanager
+    def _halting(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.halt()
+            if isinstance(error, CaptureError) and error.cause == Cause.SYNCH:
+                self.dmd.check_link()  # pulses also stop when the DMD is unplugged
+            raise
+
+    def _finish(self) -> None:
+        if self._ends_s is not None:
+            self.clock.sleep(self._ends_s - self.clock.now())
+            self.dmd.finish()
+            self._ends_s = None
+
+    def _read(self, patterns: int) -> None:
         period_s = self.timing.pattern_us * 1e-6
-        most, pieces = max(int(_READ_S / period_s), 1), []
-        for first in range(0, patterns, most):
-            count = min(most, patterns - first)
+        while patterns > 0:
+            count = min(max(int(_READ_S / period_s), 1), patterns, self._unread[0])
             volts = self.daq.read(count, count * period_s + _READ_MARGIN_S)
             if max(volts.max(), -volts.min()) >= _FULL_SCALE * min(self.timing.range_v, self._clip_v):
                 raise CaptureError(
                     Cause.CLIPPING, "the detector's signal clips; dim the light, or run `spid calibrate`"
                 )
-            pieces.append(volts @ np.full(volts.shape[2], 1 / volts.shape[2]))
+            self._volts.append(volts @ np.full(volts.shape[2], 1 / volts.shape[2]))
+            patterns, self._unread[0] = patterns - count, self._unread[0] - count
+            if not self._unread[0]:
+                self._unread.popleft()
             self._on_progress()
-        return pieces

@@ -2,7 +2,8 @@
 
 The ALP can treat a sequence as one tall image and show any window of it. Each shape is stored once for each block
 column, at the foot of an otherwise dark frame; scrolling then puts it on any block row. A block that a never-capture
-zone cuts into gets copies of its own, with the zone cleared.
+zone cuts into gets copies of its own, with the zone cleared. Patterns that span the picture are whole
+frames at the end of the first bank.
 """
 
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import numpy as np
 from spid.arrays import Bools, Bytes, Ints
 from spid.drivers.alp import HEIGHT, ROW_BYTES, WIDTH
 from spid.imaging.geometry import BLOCK, BLOCK_COLUMNS, BLOCKS, CELL, MIRRORS, SIZE, cell_map, enlarge
+from spid.imaging.rig import Library
 
 DARK = -1
 """The shape that lights nothing."""
@@ -37,14 +39,16 @@ class Bank:
     """One sequence, no longer than a look-up table can address."""
 
     samples: Ints  # for each set of copies, one block that uses it
+    wholes: int
     frames: int
 
 
 class Layout:
-    """A library of shapes, `[shape, y, x]`, laid out for the cells that are `lit`, `[block, cell]`."""
+    """A library, laid out for the cells that are `lit`, `[block, cell]`."""
 
-    def __init__(self, shapes: Bools, lit: Bools) -> None:
-        self.lit = lit
+    def __init__(self, library: Library, lit: Bools) -> None:
+        self.lit, shapes = lit, library.shapes
+        self._wholes = library.wholes
         self._shapes = np.packbits(shapes, axis=-1)
         blocks = np.arange(BLOCKS)
         kinds = np.packbits(lit, axis=1).view(np.uint16)[:, 0].astype(int) * BLOCK_COLUMNS + blocks % BLOCK_COLUMNS
@@ -57,7 +61,9 @@ class Layout:
             members = blocks[(self.bank_of == bank) & lit.any(axis=1)]
             _, samples, sets = np.unique(kinds[members], return_index=True, return_inverse=True)
             self._first_frame[members] = 1 + sets * len(shapes)
-            self.banks.append(Bank(members[samples], len(samples) * len(shapes) + 2))  # a dark frame at each end
+            wholes = 0 if bank else len(self._wholes)
+            # The shapes have a dark frame at each end.
+            self.banks.append(Bank(members[samples], wholes, len(samples) * len(shapes) + 2 + wholes))
 
     def contents(self, bank: Bank) -> Iterator[Bytes]:
         """A bank's frames, in pieces, `[frame, row, byte]`. Each piece is overwritten by the next."""
@@ -70,11 +76,20 @@ class Layout:
                 yield frames[: len(shapes)]
             frames[:, -STRIP:] = 0
         yield frames[:1]
+        for first in range(0, bank.wholes, _CHUNK):
+            yield self._whole_frames(self._wholes[first : first + _CHUNK], self.lit)
+
+    @staticmethod
+    def _whole_frames(wholes: Bytes, cells: Bools) -> Bytes:
+        keep = np.packbits(enlarge(cell_map(cells), CELL * MIRRORS), axis=-1)
+        return np.pad(wholes & keep, ((0, 0), (0, 0), (LEFT // 8, LEFT // 8)))
 
     def entries(self, shapes: Ints, blocks: Ints) -> Ints:
         """The look-up table entries, in strips from the top of their bank, that show each shape on its block."""
         strips = (self._first_frame[blocks] + shapes + 1) * BLOCK_COLUMNS - 1 - blocks // BLOCK_COLUMNS
-        return np.where((shapes == DARK) | (self._first_frame[blocks] == 0), 0, strips)
+        strips = np.where((shapes == DARK) | (self._first_frame[blocks] == 0), 0, strips)
+        whole = shapes - len(self._shapes)
+        return np.where(whole < 0, strips, (self.banks[0].frames - len(self._wholes) + whole) * BLOCK_COLUMNS)
 
     def masked_frames(self, shapes: Ints, blocks: Ints, cells: Bools) -> Iterator[Bytes]:
         """The same patterns as whole frames with only `cells` open, for a board that has no mask."""
@@ -83,6 +98,8 @@ class Layout:
             some, places = shapes[first : first + _CHUNK], blocks[first : first + _CHUNK]
             frames = np.zeros((len(some), BLOCK_COLUMNS, STRIP, ROW_BYTES), np.uint8)
             for frame, shape, block, start in zip(frames, some, places, _first_byte(places), strict=True):
-                if shape != DARK:
+                if (whole := shape - len(self._shapes)) >= 0:
+                    frame[:] = self._whole_frames(self._wholes[whole, None], cells & self.lit).reshape(frame.shape)
+                elif shape != DARK:
                     frame[block // BLOCK_COLUMNS, :, start : start + _STRIP_BYTES] = self._shapes[shape] & keep[block]
             yield frames.reshape(-1, HEIGHT, ROW_BYTES)

@@ -6,8 +6,10 @@ from spid.config import Remote
 from spid.errors import InputError
 
 
-def remote_options(remote: Remote) -> GrpcSessionOptions:
-    """Options under which `nidaqmx` reaches the server. `Remote` admits only mutual TLS and loopback."""
+def remote_options(remote: Remote | None) -> GrpcSessionOptions | None:
+    """Options under which `nidaqmx` reaches the server, if any. `Remote` admits only mutual TLS and loopback."""
+    if not remote:
+        return None
     try:
         import grpc
     except ImportError:

@@ -1,5 +1,9 @@
 """The calibrated rig: turns volts into light, and proves that each reading belongs to its pattern."""
 
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 
 from spid.arrays import Bools, Floats, Ints
@@ -8,7 +12,7 @@ from spid.drivers.head import Head
 from spid.drivers.layout import DARK
 from spid.errors import CaptureError, Cause
 from spid.imaging.geometry import LUMA
-from spid.imaging.rig import MARKER_EVERY, Readings
+from spid.imaging.rig import MARKER_EVERY, Pending, Readings, Run
 
 _DELIVERY_S = 0.02  # the longest that a sample takes to arrive
 _SHIFTS = np.array([-2, -1, 1, 2])
@@ -16,6 +20,7 @@ _DARK_SMOOTHING = np.ones(9)
 _NOISE_LIMIT = 8
 _LAG_TOLERANCE = 0.02
 _DIMMEST_LIGHTING = 0.1
+_CONTROL = -3  # its place in a play
 
 
 def steadied(volts: Floats, offsets_v: Floats, reference: Reference | None) -> Floats:
@@ -36,6 +41,24 @@ def unlagged(light: Floats, taps: list[float]) -> Floats:
     return result
 
 
+class _Play:
+    """A run among its dark markers. It ends with a marker, the control, and two more markers."""
+
+    def __init__(self, run: Run, control: tuple[int, int] | None) -> None:
+        shapes, blocks = run
+        numbers = np.arange(len(shapes))
+        self.places = numbers + numbers // MARKER_EVERY + 1
+        length = len(shapes) + -(-len(shapes) // MARKER_EVERY) + 4
+        # A marker belongs to its neighbour's block, so that it lies in the same bank.
+        self.shapes, self.blocks = np.full(length, DARK), np.full(length, blocks[-1] if len(blocks) else 0)
+        self.blocks[self.places[::MARKER_EVERY] - 1] = blocks[::MARKER_EVERY]
+        self.shapes[self.places], self.blocks[self.places] = shapes, blocks
+        if control:
+            self.shapes[_CONTROL], self.blocks[_CONTROL:] = control
+        self.markers = np.append(self.places[::MARKER_EVERY] - 1, length + np.array([-4, -2, -1]))
+        self.readings: Readings | None = None
+
+
 class CalibratedRig:
     """The `Rig` that the loop runs on, whether the libraries beneath are real or simulated."""
 
@@ -52,37 +75,54 @@ class CalibratedRig:
         self._luma_weights = LUMA**2 if len(detectors) == 3 else np.ones(1)
         # A reading is the difference between a pattern's and a marker's.
         self.dark_noise = float(np.sqrt(2 * self._dark_variance.mean()))
-        self._quiet_since = 0.0
+        self.pattern_s = calibration.timing.pattern_us * 1e-6
+        self._plays: deque[_Play] = deque()
+        self._quiet_since, self._aligned = 0.0, False
 
     @property
     def shown(self) -> int:
         return self.head.shown
 
     def set_mask(self, cells: Bools) -> None:
-        self.head.dmd.set_mask(cells)
+        self.head.set_mask(cells)
 
-    def play(self, shapes: Ints, blocks: Ints) -> Readings:
-        before = np.r_[np.arange(0, len(shapes), MARKER_EVERY), len(shapes), len(shapes)]
-        markers = before + np.arange(len(before))
-        neighbours = np.r_[blocks, blocks[-1:], 0][before]
-        volts = self.head.play(np.insert(shapes, before, DARK), np.insert(blocks, before, neighbours))
+    def start(self, runs: Sequence[Run], control: tuple[int, int] | None = None) -> list[Pending]:
+        plays = [_Play(run, control) for run in runs]
+        if shown := [play for play in plays if play.places.size]:
+            self.head.start(np.concatenate([p.shapes for p in shown]), np.concatenate([p.blocks for p in shown]))
+            self._plays += shown
+        return [partial(self._wait_for, play) for play in plays]
+
+    def confirm(self) -> None:
+        assert not self._plays
+        if not self._aligned:
+            self.clock.sleep(self._quiet_since + _DELIVERY_S - self.clock.now())
+        self.head.daq.check_drained()
+
+    def halt(self) -> None:
+        self.head.halt()
+        self._plays.clear()
+
+    def _wait_for(self, wanted: _Play) -> Readings:
+        while wanted in self._plays:
+            play = self._plays.popleft()
+            play.readings = self._read(play)
+        return wanted.readings or Readings(np.zeros((len(self.flat), 0)), np.zeros(0))
+
+    def _read(self, play: _Play) -> Readings:
+        volts = self.head.collect(len(play.shapes))
         self._quiet_since = self.clock.now()
         steady = steadied(volts, self._offsets_v, self.calibration.reference)
         light = np.stack(
             [unlagged(v / d.pixel_v, d.lag) for v, d in zip(steady, self.calibration.detectors, strict=True)]
         )
-        self._check_markers(light.mean(axis=0), markers)
-        places = np.delete(np.arange(light.shape[1]), markers)
+        mean, markers, places = light.mean(axis=0), play.markers, play.places
+        self._check_markers(mean, markers)
+        # A bright control in its own place proves the count, so that `confirm` need not wait for stray samples.
+        self._aligned = mean[_CONTROL] - mean[-1] > 4 * _NOISE_LIMIT * self.dark_noise + 1
         values = np.stack([row[places] - np.interp(places, markers, _smoothed(row[markers])) for row in light])
         variance = self._luma_weights @ (self._dark_variance + self._variance_per_pixel * values.clip(0))
         return Readings(values, variance)
-
-    def confirm(self) -> None:
-        self.clock.sleep(self._quiet_since + _DELIVERY_S - self.clock.now())
-        self.head.daq.check_drained()
-
-    def halt(self) -> None:
-        self.head.dmd.halt()
 
     def _check_markers(self, light: Floats, markers: Ints) -> None:
         """A missed and an extra pulse cancel in the count, but between them the dark markers are out of place."""

@@ -1,6 +1,7 @@
 """A camera from start to shutdown: devices, calibration, the loop, and recovery from faults."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Self
 
@@ -19,6 +20,7 @@ from spid.wire import Frame
 
 _RESTS_S = (0, 0.05, 0.2, 0.5, 1, 2)
 _MOST_MODEL_FAULTS = 5
+_STILL_PERIOD_S = 0.1
 
 log = structlog.get_logger()
 
@@ -34,15 +36,17 @@ class Camera:
         self.config = config
         self.bundle = load_bundle(config.model, config.runtime)
         self.seq = 0
-        self._make_policy = partial(make_policy, self.bundle, config, vendors.soft_optics)
+        self._policy = make_policy(self.bundle, config, vendors.soft_optics)
+        self._began_s = 0.0
         self._failures: list[Cause] = []
         stored = None
         if config.calibration.file or not vendors.simulated:
             stored = load_calibration(config, vendors.simulated)
-        self.head = Head(vendors, config, self._make_policy().shapes(), on_progress)
+        self.head = Head(vendors, config, self._policy.library(), on_progress)
         try:
-            self.head.connect()
-            self.calibration = stored or Calibrator(self.head, config).run()
+            with vendors.clock.hurrying() if vendors.simulated else nullcontext():
+                self.head.connect()
+                self.calibration = stored or Calibrator(self.head, config).run()
             self.head.set_timing(self.calibration.timing)
         except BaseException:
             self.head.close()
@@ -52,12 +56,13 @@ class Camera:
 
     def start_afresh(self) -> None:
         """Forget the scene."""
-        self._loop = Loop(CalibratedRig(self.head, self.calibration), self._make_policy())
+        self._policy.forget()
+        self._loop = Loop(CalibratedRig(self.head, self.calibration), self._policy)
 
     def change(self, config: Config) -> None:
         """Take up another name, rate or `[privacy]` table from the next frame on."""
         if config.privacy.zones != self.config.privacy.zones:
-            self.head.set_zones(config.privacy.zones)
+            self.head.set_zones(config)
             self._loop.move_to(CalibratedRig(self.head, self.calibration))
             self._working = False
         self.config = config
@@ -68,23 +73,49 @@ class Camera:
         Raises:
             CaptureError: If the frame was dropped. The DMD is dark.
         """
-        self.seq += 1
+        develop = self.expose()
+        try:
+            return develop()
+        except CaptureError:
+            self.halt()
+            raise
+
+    def expose(self) -> Callable[[], Frame]:
+        """As `take`, but the result makes the picture, which another thread may do during the next exposure."""
+        seq, self.seq = self.seq, self.seq + 1
+        self._began_s = self.head.clock.now()
         try:
             if not self._working:
                 self.head.connect()
                 self.head.set_timing(self.calibration.timing)
-                self._loop.distrust()
+                self._loop.halt()
             self._working = False
             self.head.dmd.check_temperatures()
-            frame = self._loop.take(self.seq - 1, self.config)
+            develop = self._loop.expose(seq, self.config)
         except CaptureError as error:
             if error.cause == Cause.DMD:
                 self.head.forget_dmd()
-            self._failures = [*self._failures[-_MOST_MODEL_FAULTS:], error.cause]
-            log.warning("frame dropped", seq=self.seq - 1, cause=error.cause.value, reason=str(error))
+            self._count(seq, error)
             raise
-        self._working, self._failures = True, []
+        self._working = True
+        return partial(self._develop, seq, develop)
+
+    def halt(self) -> None:
+        """Darken the DMD. The next frame proves the mask, and measures everything afresh."""
+        self._loop.halt()
+
+    def _develop(self, seq: int, develop: Callable[[], Frame]) -> Frame:
+        try:
+            frame = develop()
+        except CaptureError as error:
+            self._count(seq, error)
+            raise
+        self._failures = []
         return frame
+
+    def _count(self, seq: int, error: CaptureError) -> None:
+        self._failures = [*self._failures[-_MOST_MODEL_FAULTS:], error.cause]
+        log.warning("frame dropped", seq=seq, cause=error.cause.value, reason=str(error))
 
     @property
     def late_targets(self) -> int:
@@ -92,9 +123,11 @@ class Camera:
         return self._loop.late_targets
 
     @property
-    def retry_after_s(self) -> float:
-        """How long to rest before the next `take`. It grows while frames keep failing."""
-        return _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
+    def rest_s(self) -> float:
+        """How long to rest before the next frame. It grows while frames keep failing, and a still scene has some."""
+        if self._loop.still:
+            return max(self._began_s + _STILL_PERIOD_S - self.head.clock.now(), 0)
+        return 0 if self._working else _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
 
     @property
     def model_is_broken(self) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from spid.camera import Camera
-from spid.clock import VirtualClock
+from spid.clock import Clock, VirtualClock
 from spid.config import Config
 from spid.drivers.head import Vendors
 from spid.errors import CaptureError, Cause, InputError
@@ -30,15 +30,15 @@ def take_patiently(camera: Camera) -> Frame:
         except CaptureError as error:
             if error.cause == Cause.MODEL:
                 raise
-            camera.head.clock.sleep(camera.retry_after_s)
+            camera.head.clock.sleep(camera.rest_s)
     return camera.take()
 
 
 class Studio:
     """A camera on the simulated rig and the virtual clock, for one separate scene after another."""
 
-    def __init__(self, config: Config) -> None:
-        self.simulator = Simulator(config, VirtualClock())
+    def __init__(self, config: Config, clock: Clock | None = None) -> None:
+        self.simulator = Simulator(config, clock or VirtualClock())
         self.camera = Camera(self.simulator.config, self.simulator.vendors)
 
     def put_up(self, scene: Scene) -> None:

@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, ValidationInfo, field_validator, model_validator
 
 from spid.addresses import is_loopback
+from spid.arrays import Bools
 from spid.files import Strict, read_document, validate
-from spid.imaging.geometry import SIZE, cells_under
+from spid.imaging.geometry import GRID, MIRRORS, SIZE, cells_under
 
 BUILT_IN_MODELS = ("face", "plate", "paper-face", "none")
+_LEAST_PATTERNS = 655
 
 
 def model_parts(model: str, folder: Path = Path()) -> list[str]:
@@ -69,24 +71,15 @@ class Zone(Strict):
 
     box: tuple[StrictInt, StrictInt, StrictInt, StrictInt]
 
-    @model_validator(mode="after")
-    def _inside_the_frame(self) -> Self:
-        x1, y1, x2, y2 = self.box
-        if not (0 <= x1 < x2 <= SIZE and 0 <= y1 < y2 <= SIZE):
-            raise ValueError(f"box must be [x1, y1, x2, y2] with 0 <= x1 < x2 <= {SIZE}, and the same for y")
-        return self
-
 
 class Privacy(Strict):
     zones: Annotated[list[Zone], Field(max_length=1024)] = []
     strictness: Annotated[Number, Field(ge=0.1, le=10)] = 1
     proof_interval_s: Annotated[Number, Field(gt=0, le=3600)] = 60
 
-    @model_validator(mode="after")
-    def _something_left(self) -> Self:
-        if cells_under(zone.box for zone in self.zones).all():
-            raise ValueError("the zones leave nothing to capture; make them smaller")
-        return self
+
+class Video(Strict):
+    max_age_s: Annotated[Number, Field(ge=0, le=3600)] = 30
 
 
 class PaperSettings(Strict):
@@ -205,10 +198,12 @@ class Config(Strict):
     name: Annotated[str, Field(min_length=1, max_length=100)] = "spid"
     model: Annotated[str, Field(min_length=1, max_length=1000)] = "face"
     rate: Annotated[Number, Field(ge=0.01, le=1)] = 0.25
+    size: StrictInt = SIZE
     colour: StrictBool = False
     rig: RigName = RigName.LAB
     endpoint: str | None = None
     privacy: Privacy = Privacy()
+    video: Video = Video()
     paper: PaperSettings = PaperSettings()
     curve: Curve | None = None
     web: Web = Web()
@@ -224,6 +219,34 @@ class Config(Strict):
         parts = model_parts(model, Path(info.context or ""))
         return "+".join(part if part in BUILT_IN_MODELS else str(_beside_the_file(Path(part), info)) for part in parts)
 
+    @field_validator("size")
+    @classmethod
+    def _possible_size(cls, size: int) -> int:
+        if size > SIZE:
+            raise ValueError(
+                f"the DMD has {SIZE * MIRRORS} rows, and a pixel needs {MIRRORS}x{MIRRORS} mirrors to show the "
+                f"patterns' greys; choose {SIZE} or less"
+            )
+        if size < 2 * GRID or size % GRID:
+            raise ValueError(
+                f"a frame is {GRID} cells across, each of two or more whole pixels; choose 64, 96, 128 ..."
+            )
+        return size
+
+    @model_validator(mode="after")
+    def _fits_the_frame(self) -> Self:
+        for number, (x1, y1, x2, y2) in enumerate(zone.box for zone in self.privacy.zones):
+            if not (0 <= x1 < x2 <= self.size and 0 <= y1 < y2 <= self.size):
+                raise ValueError(
+                    f"privacy.zones.{number}: box must be [x1, y1, x2, y2] with 0 <= x1 < x2 <= {self.size}, "
+                    "and the same for y"
+                )
+        if self.zoned.all():
+            raise ValueError("privacy.zones leave nothing to capture; make them smaller")
+        if self.budget < _LEAST_PATTERNS:
+            raise ValueError(f"a frame needs {_LEAST_PATTERNS} patterns or more; raise the rate or the size")
+        return self
+
     @model_validator(mode="after")
     def _distinct_inputs(self) -> Self:
         inputs = [*self.detectors, self.daq.reference]
@@ -234,7 +257,12 @@ class Config(Strict):
     @property
     def budget(self) -> int:
         """The most patterns in a frame."""
-        return int(self.rate * SIZE**2)
+        return int(self.rate * self.size**2)
+
+    @property
+    def zoned(self) -> Bools:
+        """`[cell row, cell column]`: true where a never-capture zone touches."""
+        return cells_under((zone.box for zone in self.privacy.zones), self.size // GRID)
 
     @property
     def detectors(self) -> tuple[str, ...]:

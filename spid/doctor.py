@@ -20,8 +20,8 @@ from spid.drivers.rig import CalibratedRig
 from spid.drivers.usb import find_boards
 from spid.errors import SpidError
 from spid.imaging.bundle import load_bundle
-from spid.imaging.coding import block_shapes
 from spid.imaging.guard import Guard
+from spid.imaging.rig import Library
 
 _SYNCH_PATTERNS = 5000
 
@@ -111,8 +111,7 @@ class Doctor:
         return "simulated" if self._vendors else "loaded"
 
     def _daq(self) -> str:
-        remote = self._config.daq.remote
-        self._options = self._vendors.daq_options if self._vendors else remote and remote_options(remote)
+        self._options = self._vendors.daq_options if self._vendors else remote_options(self._config.daq.remote)
         self._device: Daq = make_daq(self._config, self._options)
         self._device.connect()
         found = self._device.abilities
@@ -130,7 +129,7 @@ class Doctor:
 
     def _dmd(self) -> str:
         vendors = self._vendors or Vendors(self._alp, self._options, Clock(), simulated=False)
-        self._head = Head(vendors, self._config, block_shapes())
+        self._head = Head(vendors, self._config, Library())
         dmd = self._head.dmd
         dmd.connect(lambda: None)
         dmd.check_temperatures()

@@ -16,14 +16,21 @@ _NUMBERS = ("seq", "time_ns", "patterns", "duration_s")
 
 @dataclass(frozen=True)
 class Frame:
-    """A published picture. docs/subscribing.md lists the header's keys."""
+    """A published picture, or a task bundle's predictions with an empty image. docs/subscribing.md has the keys."""
 
     image: Bytes
     header: dict[str, Any]
 
     @property
+    def predictions(self) -> dict[str, float]:
+        """The probability of each label. A picture has none."""
+        return dict(self.header.get("predictions", {}))
+
+    @property
     def mask(self) -> Bools:
         """`[y, x]`: true where the picture is masked."""
+        if not self.image.size:
+            return self.image.astype(bool)
         cell, (height, width) = self.header["mask"]["cell"], self.image.shape[:2]
         bits = np.unpackbits(np.frombuffer(base64.b64decode(self.header["mask"]["bits"]), np.uint8))
         return bits.reshape(height // cell, width // cell).repeat(cell, 0).repeat(cell, 1).astype(bool)
@@ -33,6 +40,12 @@ def make_frame(image: Bytes, masked: Bools, **fields: object) -> Frame:
     """A frame whose header holds `fields`, and describes the image and its map of masked cells."""
     mask = {"cell": len(image) // len(masked), "bits": base64.b64encode(np.packbits(masked).tobytes()).decode()}
     return Frame(image, {"schema": SCHEMA, "dtype": "uint8", "shape": list(image.shape), **fields, "mask": mask})
+
+
+def make_prediction(predictions: dict[str, float], **fields: object) -> Frame:
+    """A message whose header holds `fields` and the predictions."""
+    header = {"schema": SCHEMA, "dtype": "uint8", "shape": [0, 0], **fields, "predictions": predictions}
+    return Frame(np.zeros((0, 0), np.uint8), header)
 
 
 def encode(frame: Frame) -> list[bytes]:

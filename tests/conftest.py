@@ -27,7 +27,10 @@ def _private_folders(monkeypatch):
         monkeypatch.delenv("NOTIFY_SOCKET", raising=False)
         yield
         wait_until(
-            lambda: all(t in threads or t.name.startswith(("pytest", "tqdm")) for t in threading.enumerate()), 10
+            lambda: all(
+                t in threads or t.name.startswith(("pytest", "tqdm", "spid-model")) for t in threading.enumerate()
+            ),
+            10,
         )
 
 

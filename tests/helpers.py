@@ -27,6 +27,7 @@ needs_extras = pytest.mark.skipif(
     not os.environ.get("SPID_SKIP_NOTHING") and not (find_spec("torch") and find_spec("dlib")),
     reason="needs the train and judges extras",
 )
+AFRESH = {"max_age_s": 0}
 HELD_BOX = (48, 80, 112, 160)  # where the stand-in APG sees a target: whole quadrants, but not whole blocks
 HELD = cells_under([HELD_BOX])
 

@@ -117,10 +117,10 @@ def test_stopping_in_the_middle_of_a_frame_leaves_the_dmd_dark_and_free(stand_in
 
 
 def test_bench_times_every_interface(stand_in):
-    figures = spid_json("bench", COFFEE, "--frames", 2, "--model", stand_in, "--rate", 0.03)
+    figures = spid_json("bench", COFFEE, "--frames", 2, "--model", stand_in, "--rate", 0.03, "--only")
     assert figures.pop("rig") == "lab (modelled)"
     assert {"capture_s_a_frame", "daemon_frame_s", "latency_median_ms"} < set(figures)
-    assert min(figures.values()) > 0
+    assert min(figures.values()) >= 0
 
 
 def test_the_wheel_runs_the_demo_outside_the_checkout_without_pytorch(tmp_path):

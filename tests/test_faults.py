@@ -3,7 +3,7 @@
 import numpy as np
 import psutil
 import pytest
-from helpers import HELD, coarse_pixels, still, studio
+from helpers import AFRESH, HELD, coarse_pixels, still, studio
 from structlog.testing import capture_logs
 
 from spid.config import Fault
@@ -34,7 +34,7 @@ def is_right(frame):
 
 @pytest.mark.parametrize("fault", CAUSES)
 def test_a_fault_drops_a_frame_logs_its_cause_and_passes(stand_in, fault):
-    with studio(stand_in, rate=RATE) as rig, capture_logs() as logs:
+    with studio(stand_in, rate=RATE, video=AFRESH) as rig, capture_logs() as logs:
         rig.put_up(still(PIXELS))
         rig.take()
         rig.simulator.inject(fault, after_s=0 if fault == Fault.OVERHEATING else 0.15, for_s=3)
@@ -48,7 +48,7 @@ def test_a_fault_drops_a_frame_logs_its_cause_and_passes(stand_in, fault):
 
 
 def test_late_delivery_costs_no_frame(stand_in):
-    with studio(stand_in, rate=RATE) as rig:
+    with studio(stand_in, rate=RATE, video=AFRESH) as rig:
         rig.put_up(still(PIXELS))
         rig.simulator.inject(Fault.LATE_DELIVERY, for_s=100)
         assert is_right(rig.camera.take())
@@ -56,7 +56,7 @@ def test_late_delivery_costs_no_frame(stand_in):
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_markers_catch_a_missed_and_an_extra_pulse_that_cancel(stand_in, order):
-    with studio(stand_in, "lab", rate=0.25) as rig:
+    with studio(stand_in, "lab", rate=0.25, video=AFRESH) as rig:
         rig.put_up(still(PIXELS))
         duration_s = rig.take().header["duration_s"]
         for fault, later_s in zip((Fault.MISSED_PULSE, Fault.EXTRA_PULSE)[::order], (0, 0.012), strict=True):
@@ -91,7 +91,10 @@ def test_250_random_faults(stand_in, seed):
     # A shifted mask is a fault of installation, which only the proof looks for.
     kinds = [kind for kind in Fault if kind != Fault.MASK_SHIFTED]
     physics = {"amplifier_noise": 2e-6 * (seed % 2), "daq_series": "xxmm"[seed], "seed": seed}
-    with studio(stand_in, rate=RATE, simulation=physics, calibration={"noise": 0.0015}) as rig, capture_logs() as logs:
+    with (
+        studio(stand_in, rate=RATE, video=AFRESH, simulation=physics, calibration={"noise": 0.0015}) as rig,
+        capture_logs() as logs,
+    ):
         simulator = rig.simulator
         rig.put_up(still(PIXELS))
         watch, duration_s = Watch(simulator), rig.take().header["duration_s"]

@@ -31,7 +31,7 @@ def rig(request):
 
 
 def light(rig, blocks, shapes=0):
-    return rig.play(np.broadcast_to(shapes, len(blocks)), blocks).values.mean(axis=0)
+    return rig.start([(np.broadcast_to(shapes, len(blocks)), blocks)])[0]().values.mean(axis=0)
 
 
 def whole_blocks(rig):
@@ -77,7 +77,7 @@ def test_halting_and_freeing_leave_the_mirrors_off(rig, stop):
     head, block = rig.head, whole_blocks(rig)[0]
     rig.set_mask(rig.lit)
     on, off = (head.play(np.r_[[shape] * 200, DARK], np.full(201, block))[0, 5:-1].mean() for shape in (0, DARK))
-    next(head.dmd.start(np.zeros(1024, int), np.full(1024, block)))
+    head.dmd.start(np.zeros(1024, int), np.full(1024, block))
     getattr(head.dmd, stop)()
     assert abs(head.daq.stream(0.1)[0] - off) < 0.1 * abs(on - off)
 

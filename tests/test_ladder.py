@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import COFFEE, psnr, random_pixels, still, studio
+from helpers import AFRESH, COFFEE, psnr, random_pixels, still, studio
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -21,7 +21,7 @@ def random_orders(climb, rng, rounds=7):
     for _ in range(rounds):
         risk = np.maximum.accumulate(rng.random((64, 16, 5)) * 1.04, axis=-1)
         permits = climb.permits(risk)
-        yield risk, permits, choose(climb, permits, risk, rng.random((64, 16, 64), np.float32), 2500, 0)
+        yield risk, permits, choose(climb, permits, risk, rng.random((64, 16, 64), np.float32) * ~climb.known, 2500, 0)
 
 
 @given(seeds)
@@ -63,7 +63,7 @@ def test_the_training_twin_equals_the_simulated_rig():
         def measure(order):
             coded = Coded(order)
             rig.set_mask(order.cells)
-            climb.absorb(*coded.decode(rig.play(coded.shapes, coded.blocks)))
+            climb.absorb(*coded.decode(rig.start([(coded.shapes, coded.blocks)])[0](), np.ones(64, bool)))
 
         measure(climb.first_order())
         for _, _, order in random_orders(climb, rng):
@@ -74,7 +74,7 @@ def test_the_training_twin_equals_the_simulated_rig():
 
 
 def test_a_frame_keeps_to_its_rate_and_counts_every_pattern(stand_in):
-    with studio(stand_in) as rig:
+    with studio(stand_in, video=AFRESH) as rig:
         rig.put_up(still(random_pixels()))
         rig.take()
         for rate in (0.01, 0.0173, 0.05, 0.25, 1.0):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import ASTRONAUT, HELD, HELD_BOX, coarse_pixels, psnr, random_pixels, still, studio
+from helpers import AFRESH, ASTRONAUT, HELD, HELD_BOX, coarse_pixels, psnr, random_pixels, still, studio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -56,8 +56,7 @@ def test_the_same_test_fails_when_the_mask_is_not_applied(stand_in, mocker):
         mocker.patch.object(Dmd, "set_mask", lambda dmd, cells: set_mask(dmd, np.ones_like(cells)))
         # The guard would refuse to go on, so it is taken out as well.
         mocker.patch.object(Guard, "prove", lambda guard: setattr(guard, "proved", True))
-        mocker.patch.object(Guard, "_play_witnessed", lambda guard, *patterns: guard.rig.play(*patterns))
-        mocker.patch.object(Guard, "show", lambda guard, cells, *patterns: guard.rig.play(*patterns))
+        mocker.patch.object(Guard, "_check", lambda guard, pending, light: pending()[:-1])
         with pytest.raises(AssertionError, match="depends on the detail"):
             assert_held_detail_changes_no_reading(rig, random_pixels(), HELD, mocker)
 
@@ -116,7 +115,8 @@ boxes = st.tuples(st.integers(0, 200), st.integers(0, 200), st.integers(1, 56), 
 
 
 def assert_zones_stay_dark(zones, stand_in):
-    config = load_config(model=stand_in, rig="ideal", rate=0.09, privacy={"zones": [{"box": box} for box in zones]})
+    privacy = {"zones": [{"box": box} for box in zones]}
+    config = load_config(model=stand_in, rig="ideal", rate=0.09, privacy=privacy, video=AFRESH)
     simulator, lit = Simulator(config, VirtualClock()), set()
     simulator.on_readings = lambda showing, _: lit.update(showing.cells.tolist())
     assert {check.verdict for check in Doctor(config, simulator.vendors).checks()} == {"ok"}

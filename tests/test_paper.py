@@ -91,7 +91,8 @@ def test_the_feedback_counts_are_those_of_table_5(tmp_path, mocker):
     model, counts = paper_bundle(tmp_path), []
     for k in (1.5, 2, 4, 8, 16):
         with studio(model, colour=True, rate=0.5, paper={"k": k}) as rig:
-            runs = mocker.spy(rig.camera.bundle.apgs[0][0]._session, "run")
+            apg, manifest = rig.camera.bundle.apgs[0]
+        rig.camera.bundle.apgs[0] = (runs := mocker.Mock(wraps=apg)), manifest
             rig.take()
         counts.append(runs.call_count)
         assert feedback_rows(k, 512) == [i for i in range(1, 512) if i in {int(k**n) for n in range(20)}]
@@ -129,7 +130,7 @@ def test_the_binary_variant_images_through_the_drivers_within_its_rate(tmp_path,
 
 def test_the_binary_mask_is_optical_after_the_first_feedback(tmp_path, mocker):
     with studio(paper_bundle(tmp_path), rate=0.05) as rig:
-        first = np.tile(rig.camera._loop.policy.bases.rows[0].reshape(32, 32), (8, 8)) > 0
+        first = np.tile(rig.camera._policy.bases.rows[0].reshape(32, 32), (8, 8)) > 0
         pixels = np.where(first, 128, random_pixels()).astype(np.uint8)
 
         def shuffled(scene, _):

@@ -9,6 +9,7 @@ from spid.config import load_config, model_parts
 from spid.errors import InputError
 from spid.imaging.finding import Verdict
 from spid.imaging.geometry import BLOCKS, CELL, CELLS, cells_under, enlarge
+from spid.imaging.manifests import Thresholds
 from spid.imaging.memory import Memory
 from spid.imaging.rig import Readings
 from spid.sim.scenes import Still, open_scene
@@ -72,8 +73,7 @@ def test_a_reload_cannot_lower_the_strictness(tmp_path, quick):
 def test_a_still_target_stays_held_when_the_apg_loses_it(stand_in, mocker):
     with studio(stand_in, "lab") as rig:
         pitches(rig, still(random_pixels()))
-        nothing = np.zeros((BLOCKS, CELLS, 5), np.float32)
-        mocker.patch("spid.imaging.ladder.ask", return_value=Verdict(nothing, nothing, nothing, nothing, nothing))
+        mocker.patch("spid.imaging.ladder.ask", return_value=Verdict([]))
         assert all((pitches(rig)[0][HELD] >= 16).all() for _ in range(3))
         assert (pitches(rig, still(255 - random_pixels(1) // 2))[0][HELD] < 16).all()
 
@@ -118,9 +118,11 @@ def test_another_scene_starts_afresh():
 def test_a_change_of_light_lifts_no_ceiling_but_a_slow_movement_does():
     memory, light, nothing = Memory(), np.linspace(200, 800, BLOCKS), np.zeros((BLOCKS, CELLS, 5), np.float32)
     memory.begin(Readings(light[None], np.zeros(BLOCKS)), SEEN)
-    memory.end(Verdict(nothing + 2, nothing, nothing, nothing, nothing), np.zeros((BLOCKS, CELLS), int))
+    memory.end(
+        Verdict([(nothing + 0.5, Thresholds(hold=(0.2,) * 5, fill=0.9, late=0.9))]), np.zeros((BLOCKS, CELLS), int)
+    )
     held = []
     for step in range(4):
         memory.begin(Readings(1.2 * light[None] + 1.5 * step * (np.arange(BLOCKS) == 0), np.zeros(BLOCKS)), SEEN)
-        held.append(memory.risk(Verdict(nothing, nothing, nothing, nothing, nothing))[[0, -1], 0, 0].tolist())
+        held.append(memory.risk(Verdict([]))[[0, -1], 0, 0].tolist())
     assert held == [[2, 2]] * 3 + [[0, 2]]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spid.cli.common import Colour, ConfigFile, Endpoint, Frames, Model, Rate, Rig, refuse_without_sim
+from spid.cli.common import Colour, ConfigFile, Endpoint, Frames, Model, Rate, Rig, Size, refuse_without_sim
 from spid.clock import Clock
 from spid.config import Config, load_config
 from spid.errors import InputError, SpidError
@@ -61,6 +61,7 @@ def demo(
     endpoint: Endpoint = None,
     model: Model = None,
     rate: Rate = None,
+    size: Size = None,
     colour: Colour = None,
     rig: Rig = None,
 ) -> None:
@@ -70,7 +71,9 @@ def demo(
         from spid.sim.scenes import demo_folder
         from spid.sim.simulator import Simulator
 
-        read = partial(load_config, config, endpoint=endpoint, model=model, rate=rate, colour=colour, rig=rig)
+        read = partial(
+            load_config, config, endpoint=endpoint, model=model, rate=rate, size=size, colour=colour, rig=rig
+        )
         if port is None and read().web.port is None:
             port = _usual_port_if_free()
         read = partial(_with_port, read, port)
@@ -92,6 +95,7 @@ def run(
     frames: Frames = None,
     model: Model = None,
     rate: Rate = None,
+    size: Size = None,
     colour: Colour = None,
     rig: Rig = None,
 ) -> None:
@@ -100,7 +104,9 @@ def run(
         from spid.drivers.head import Vendors
         from spid.service.daemon import Daemon, Stage
 
-        read = partial(load_config, config, endpoint=endpoint, model=model, rate=rate, colour=colour, rig=rig)
+        read = partial(
+            load_config, config, endpoint=endpoint, model=model, rate=rate, size=size, colour=colour, rig=rig
+        )
         read = partial(_with_port, read, port)
         if sim is None:
             refuse_without_sim(rig=rig)
@@ -129,12 +135,13 @@ def capture(
     config: ConfigFile = None,
     model: Model = None,
     rate: Rate = None,
+    size: Size = None,
     colour: Colour = None,
     rig: Rig = None,
 ) -> None:
     """Take frames into files, without sockets and as fast as possible."""
     with suppress(KeyboardInterrupt):
-        settings = load_config(config, model=model, rate=rate, colour=colour, rig=rig)
+        settings = load_config(config, model=model, rate=rate, size=size, colour=colour, rig=rig)
         from spid.capture import capture_real, capture_scenes
 
         forbid_core_dumps()

@@ -19,6 +19,7 @@ Model = Annotated[
     ),
 ]
 Rate = Annotated[float | None, typer.Option(help="The most patterns a frame, as a share of the pixels. Default 0.25.")]
+Size = Annotated[int | None, typer.Option(help="Pixels across the frame: 64 to 256 (default), in steps of 32.")]
 Colour = Annotated[bool | None, typer.Option("--colour/--grey", help="Read three detectors, or one (default).")]
 Rig = Annotated[RigName | None, typer.Option(help="The simulated rig. Default lab.")]
 Endpoint = Annotated[str | None, typer.Option(metavar="URL", help="tcp://HOST:PORT or ipc://PATH.")]

@@ -83,7 +83,7 @@ def calibrate(
     from spid.calibration import calibration_path, refuse_to_replace_real
     from spid.drivers.calibrator import Calibrator
     from spid.drivers.head import Head, Vendors
-    from spid.imaging.coding import block_shapes
+    from spid.imaging.rig import Library
     from spid.recording import image_bytes, make_folder
     from spid.report import draw_report, summarise
 
@@ -102,7 +102,7 @@ def calibrate(
                 "calibration needs a blank white target that fills the view; put one there, and add --blank"
             )
     make_folder(path.parent)
-    with closing(Head(vendors, settings, block_shapes())) as head:
+    with closing(Head(vendors, settings, Library())) as head:
         head.connect()
         calibrator = Calibrator(head, settings)
         calibration = calibrator.run()

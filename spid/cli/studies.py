@@ -7,11 +7,13 @@ from typing import Annotated
 
 import typer
 
-from spid.cli.common import Boxes, Colour, ConfigFile, Data, Json, Labels, Model, Rate, Rig, needs_extras, report
+from spid.cli.common import Boxes, Colour, ConfigFile, Data, Json, Labels, Model, Rate, Rig, Size, needs_extras, report
 from spid.config import RigName, load_config
 from spid.errors import InputError
+from spid.imaging.geometry import SIZE
 
 app = typer.Typer()
+_COLUMN = 9
 
 
 class Study(StrEnum):
@@ -65,7 +67,7 @@ def evaluate(
         raise InputError("name the data sets with --data, or your own annotated photos with --boxes")
     if data and not data.is_dir():
         raise InputError(f"{data}: no such folder; check --data")
-    settings = load_config(config, model=model, rate=rate, colour=colour, rig=rig)
+    settings = load_config(config, model=model, rate=rate, size=SIZE, colour=colour, rig=rig)
     with needs_extras(), ExitStack() as stack:
         from spid.recording import make_folder
         from spid.tools.datasets import DataFolder
@@ -80,16 +82,25 @@ def evaluate(
 
 @app.command()
 def bench(
-    scenes: Annotated[list[Path] | None, typer.Argument(help="Default: the demo's scenes.")] = None,
-    frames: Annotated[int, typer.Option(min=2, metavar="N", help="Frames to time through each interface.")] = 12,
+    scenes: Annotated[list[Path] | None, typer.Argument(help="Images and videos. Default: the demo's scenes.")] = None,
+    frames: Annotated[int, typer.Option(min=2, metavar="N", help="Frames to time through each interface.")] = 8,
+    seconds: Annotated[float, typer.Option(min=1, max=3600, help="How long to watch each video.")] = 10,
+    only: Annotated[bool, typer.Option("--only", help="Leave out the other mode and size, and the paper.")] = False,
     config: ConfigFile = None,
     model: Model = None,
     rate: Rate = None,
+    size: Size = None,
     colour: Colour = None,
     rig: Rig = None,
     as_json: Json = False,
 ) -> None:
-    """Measure speed on the modelled rig, through `capture`, the daemon and the client."""
-    from spid.tools.bench import run_bench
+    """Measure speed on the modelled rig, through `capture`, the daemon and the client, beside the paper's method."""
+    from spid.tools.bench.report import run_bench
 
-    report(run_bench(load_config(config, model=model, rate=rate, colour=colour, rig=rig), scenes, frames), as_json)
+    settings = load_config(config, model=model, rate=rate, size=size, colour=colour, rig=rig)
+    results = run_bench(settings, scenes, frames, seconds, only)
+    if not as_json and isinstance(variants := results.pop("variants", None), dict):
+        for name, figures in variants.items():
+            for key, value in figures.items():
+                results[key] = f"{results.get(key, '-')!s:{_COLUMN}} {name} {value:<{_COLUMN}}"
+    report(results, as_json)

@@ -59,6 +59,11 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def first_manifest(model: str) -> Manifest:
+    """The manifest that sets the policy of whatever `--model` names."""
+    return read_manifest(bundle_folder(model_parts(model)[0]))
+
+
 def load_bundle(model: str, runtime: Runtime) -> Bundle[Manifest]:
     """Check the files of a bundle, or of several that `+` joins, and load them."""
     refuse_mixed_install()

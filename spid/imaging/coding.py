@@ -1,6 +1,5 @@
 """The ladder's shapes; which of them an order needs; and what their readings say."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,11 +29,6 @@ def ladder_shapes() -> Bools:
     return join_cells(cells, columns=1).reshape(-1, BLOCK * MIRRORS, BLOCK * MIRRORS)
 
 
-def block_shapes() -> Bools:
-    """A library of the all-on shape alone. A DMD that holds only this cannot image anything finer than a block."""
-    return np.ones((1, BLOCK * MIRRORS, BLOCK * MIRRORS), bool)
-
-
 class Coded:
     """An order as patterns, block by block.
 
@@ -56,8 +50,11 @@ class Coded:
         self.shapes: Ints = np.where((slots == 0) | (slots > CELLS), ALL_ON, self._planes[rows] * CELLS + slots - 1)
         self.blocks: Ints = self._blocks[rows]
 
-    def decode(self, readings: Readings) -> tuple[Order, Floats, Floats]:
-        """The arguments for `Climb.absorb`. Planes that motion has spoilt are left out, as if never shown."""
+    def decode(self, readings: Readings, wanted: Bools) -> tuple[Order, Floats, Floats]:
+        """The arguments for `Climb.absorb`, for the `wanted` blocks.
+
+        Planes that motion has spoilt are left out, as if never shown.
+        """
         light, places = readings.values, np.arange(len(self.shapes))
         references = np.flatnonzero(self.shapes == ALL_ON)
         previous = np.searchsorted(references, places, side="right") - 1
@@ -75,9 +72,10 @@ class Coded:
 
         change = np.square((light[:, after[anchors]] - light[:, anchors]).mean(axis=0))
         steady = change < _STILL**2 + _NOISE_LIMIT**2 * 2 * readings.variance[anchors]
+        steady &= wanted[self._blocks]
         planes = np.zeros_like(self.order.planes)
         planes[self._blocks, self._planes] = steady
-        return replace(self.order, planes=planes), values[:, steady], variance[steady]
+        return Order(self.order.cells & wanted[:, None], planes, self.order.levels), values[:, steady], variance[steady]
 
     def sums(self, readings: Readings) -> Floats:
         """The argument for `Climb.forget_changed`: each block's last reference."""

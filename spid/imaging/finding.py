@@ -1,13 +1,15 @@
 """Asks the ladder's APGs where the targets are."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from spid.arrays import Bools, Floats, Ints
 from spid.imaging.bundle import Bundle
-from spid.imaging.climb import Climb
-from spid.imaging.geometry import CELL, any_of, blocked, cell_list, cell_map, enlarge, grown, join_cells
+from spid.imaging.climb import Climb, safe_levels
+from spid.imaging.geometry import BLOCKS, CELL, CELLS, any_of, blocked, cell_list, cell_map, enlarge, grown, join_cells
 from spid.imaging.manifests import RUNGS, LadderManifest, Thresholds
 
 _UNSEEN = 0.45
@@ -25,55 +27,70 @@ def apg_inputs(climb: Climb, flat: Floats | float) -> dict[str, Floats]:
     return {"estimate": np.broadcast_to(estimate, (3, *estimate.shape[1:])), "levels": levels[None]}
 
 
+def _over(odds: Floats, chance: float | tuple[float, ...]) -> Floats:
+    """Odds as shares of those at a threshold."""
+    return odds * np.asarray((1 - np.array(chance)) / chance, np.float32)
+
+
+def _passed(levels: Ints) -> Bools:
+    return levels[..., None] > np.arange(RUNGS)
+
+
+def _hold(odds: Floats, thresholds: Thresholds) -> Floats:
+    # Beside a sure, large target, doubt means only that its edge is uncertain. Its middle needs no further look.
+    rim = cell_list(grown(cell_map(_over(odds[..., LARGE], _SURE) > 1), _RIM_CELLS))
+    core = _over(odds[..., LARGE], thresholds.core).reshape(-1, 4, 4).min(axis=-1).repeat(4, axis=-1)
+    hold = _over(odds, thresholds.hold) / np.where(rim, np.float32(thresholds.rim), 1)[..., None]
+    return np.maximum.accumulate(np.maximum(hold, core[..., None]), axis=-1)
+
+
 @dataclass(frozen=True)
 class Verdict:
-    """The odds that each level is unsafe, `[block, cell, level - 1]`, as shares of those at each threshold.
+    """Each APG's odds that each level is unsafe, `[block, cell, level - 1]`, times `strictness`; and its thresholds."""
 
-    With several APGs, each is the highest of any.
-    """
+    answers: Sequence[tuple[Floats, Thresholds]]
+    strictness: float = 1
 
-    hold: Floats
-    fill: Floats
-    late: Floats
-    veil: Floats
-    odds: Floats  # as they are
+    def _highest(self, share: Callable[[Floats, Thresholds], Floats]) -> Floats:
+        highest = np.zeros((BLOCKS, CELLS, RUNGS), np.float32)
+        for answer in self.answers:
+            highest = np.maximum(highest, share(*answer))
+        return highest
+
+    @cached_property
+    def odds(self) -> Floats:
+        return self._highest(lambda odds, _: odds)
+
+    @cached_property
+    def hold(self) -> Floats:
+        """1 or more where a level may not be shown."""
+        return self._highest(_hold)
 
     @property
     def safe_levels(self) -> Ints:
         """`[block, cell]`: the finest level that looks safe."""
-        levels: Ints = (self.hold < 1).sum(axis=-1)
-        return levels
+        return safe_levels(self.hold)
+
+    @property
+    def filled(self) -> Bools:
+        """`[block, cell]`: sure to show a target."""
+        return any_of(self._highest(lambda odds, limits: _over(odds, limits.fill)) > 1)
 
     def doubtful(self, levels: Ints) -> Bools:
         """`[cell row, cell column]`: seen in detail, and may show a target (near a large one, likely does)."""
-        small = cell_map(any_of(self.veil > 1)) & ~grown(cell_map(self.odds[..., LARGE] > 1), 2)
-        passed = any_of((self.veil > 1) & (self.odds > 1) & (levels[..., None] > np.arange(RUNGS)))
+        veil = self._highest(lambda odds, limits: _over(odds, limits.veil)) > 1
+        small = cell_map(any_of(veil)) & ~grown(cell_map(self.odds[..., LARGE] > 1), 2)
+        passed = any_of(veil & (self.odds > 1) & _passed(levels))
         return np.asarray((small | cell_map(passed)) & cell_map(levels >= _DETAIL))
 
     def found_late(self, levels: Ints) -> Bools:
         """`[block, cell]`: likely to show a target, and already measured too finely for it."""
-        return any_of((self.late > 1) & (levels[..., None] > np.arange(RUNGS)))
-
-
-def _shares(odds: Floats, thresholds: Thresholds) -> list[Floats]:
-    """One APG's part in each field of a `Verdict`."""
-
-    def over(chance: float | tuple[float, ...]) -> Floats:
-        return np.asarray(odds * (1 - np.array(chance)) / chance, np.float32)
-
-    # Beside a sure, large target, doubt means only that its edge is uncertain. Its middle needs no further look.
-    rim = cell_list(grown(cell_map(over(_SURE)[..., LARGE] > 1), _RIM_CELLS))
-    core = over(thresholds.core)[..., LARGE].reshape(-1, 4, 4).min(axis=-1).repeat(4, axis=-1)
-    hold = np.maximum(over(thresholds.hold) / np.where(rim, np.float32(thresholds.rim), 1)[..., None], core[..., None])
-    others = map(over, (thresholds.fill, thresholds.late, thresholds.veil))
-    return [np.maximum.accumulate(hold, axis=-1), *others, odds]
+        late = self._highest(lambda odds, limits: _over(odds, limits.late)) > 1
+        return any_of(late & _passed(levels))
 
 
 def ask(bundle: Bundle[LadderManifest], climb: Climb, flat: Floats, strictness: float) -> Verdict:
-    """Run every APG on what has been measured. `strictness` multiplies their odds."""
-    shares = np.zeros((5, *climb.levels.shape, RUNGS), np.float32)
+    """Run every APG on what has been measured."""
     inputs = apg_inputs(climb, flat[:, ::2, ::2]) if bundle.apgs else {}
-    for apg, manifest in bundle.apgs:
-        odds = strictness * np.exp(blocked(apg(**inputs)).clip(-30, 30))
-        shares = np.maximum(shares, _shares(odds, manifest.thresholds))
-    return Verdict(*shares)
+    answers = [(strictness * np.exp(blocked(apg(**inputs)).clip(-30, 30)), m.thresholds) for apg, m in bundle.apgs]
+    return Verdict(answers, strictness)

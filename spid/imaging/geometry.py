@@ -91,9 +91,9 @@ def as_image(picture: NDArray[Any]) -> Bytes:
     return image[0] if len(image) == 1 else np.ascontiguousarray(image.transpose(1, 2, 0))
 
 
-def cells_under(boxes: Iterable[tuple[int, int, int, int]]) -> Bools:
-    """The map of cells that any of the pixel boxes `(x1, y1, x2, y2)` touches."""
+def cells_under(boxes: Iterable[tuple[int, int, int, int]], cell: int = CELL) -> Bools:
+    """The map of cells that any of the pixel boxes `(x1, y1, x2, y2)` touches, with cells of so many pixels."""
     touched = np.zeros((GRID, GRID), bool)
     for x1, y1, x2, y2 in boxes:
-        touched[y1 // CELL : -(-y2 // CELL), x1 // CELL : -(-x2 // CELL)] = True
+        touched[y1 // cell : -(-y2 // cell), x1 // cell : -(-x2 // cell)] = True
     return touched

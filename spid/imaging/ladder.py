@@ -1,25 +1,46 @@
 """The ladder policy: climb from coarse to fine, and stop where an APG expects a target."""
 
+from dataclasses import dataclass
+from functools import partial
+
 import numpy as np
 
 from spid.arrays import Bools, Floats, Ints
 from spid.config import Config
 from spid.imaging.bundle import Bundle
-from spid.imaging.climb import Climb, Order
+from spid.imaging.climb import Climb
 from spid.imaging.coding import Coded, ladder_shapes
-from spid.imaging.finding import ask
+from spid.imaging.finding import Verdict, ask
 from spid.imaging.geometry import CELLS, GRID, any_of, blocked, cell_map, gridded
 from spid.imaging.guard import Guard
-from spid.imaging.loop import Picture, develop
+from spid.imaging.loop import Exposure, Picture, filled_image
 from spid.imaging.manifests import RUNGS, LadderManifest
 from spid.imaging.memory import Memory
-from spid.imaging.planes import NORMS
-from spid.imaging.rig import ALL_ON
-from spid.imaging.spending import choose, thrift_for, worth_in_noise
+from spid.imaging.planes import FREQUENCIES, NORMS
+from spid.imaging.reuse import Reuse
+from spid.imaging.rig import ALL_ON, Library, Pending
+from spid.imaging.spending import choose, least_needed, thrift_for, worth_in_noise
 from spid.imaging.veiling import veiled
 
 _CHROMA_NOISE = 1.45  # of red or blue less luma, over that of luma, when three detectors are equally noisy
 _MEANS = 2  # the level of the cells' means
+_THINKING_S = 0.027  # the end of each round plays for this long while the next is decided
+_STILL_ROUNDS, _MOVING_ROUNDS = 2, 6
+
+
+@dataclass(frozen=True)
+class _Playing:
+    """Patterns whose readings have not been taken in yet."""
+
+    coded: Coded
+    readings: Pending
+    restarts: Ints  # the climb's, when they were ordered
+
+    def land(self, climb: Climb) -> None:
+        readings, current = self.readings(), climb.restarts == self.restarts
+        order, values, variance = self.coded.decode(readings, current)
+        climb.absorb(order, values, variance)
+        climb.forget_changed(order, self.coded.sums(readings))
 
 
 class Ladder:
@@ -28,71 +49,108 @@ class Ladder:
     def __init__(self, bundle: Bundle[LadderManifest]) -> None:
         self.bundle = bundle
         self.anonymizes = bool(bundle.apgs)
-        self._memory = Memory()
+        self.forget()
 
-    def shapes(self) -> Bools:
-        return ladder_shapes()
+    def library(self) -> Library:
+        return Library(ladder_shapes())
 
-    def take(self, guard: Guard, config: Config) -> Picture:
-        flat, memory = guard.rig.flat, self._memory
+    def forget(self) -> None:
+        self._memory, self._reuse = Memory(), Reuse()
+        self._verdict: Verdict | None = None
+
+    def prepare(self, guard: Guard, config: Config) -> None:
+        guard.prepare(config.privacy.proof_interval_s, any_of(self._memory.blind))
+
+    def expose(self, guard: Guard, config: Config) -> Exposure:
+        first_pattern, reuse = guard.rig.shown, self._reuse
         climb = self._begin(guard, config.budget)
-        verdict = ask(self.bundle, climb, flat, config.privacy.strictness)
-        for number in range(1, self.bundle.manifest.rounds + 1):
-            risk = memory.risk(verdict)
-            # With nothing to hold, the only rung worth a stop is the cells' means, which the planner goes by.
-            permits = (
-                climb.permits(risk) if self.anonymizes else np.where(climb.levels < _MEANS, _MEANS, RUNGS) * climb.lit
-            )
-            coded = self._plan(climb, permits, risk, guard, number)
-            if len(coded.shapes):
-                readings = guard.show(coded.order.cells, coded.shapes, coded.blocks)
-                climb.absorb(*coded.decode(readings))
-                climb.forget_changed(coded.order, coded.sums(readings))
-                verdict = ask(self.bundle, climb, flat, config.privacy.strictness)
-        filled, late = memory.end(verdict, climb.levels)
-        guard.shunned = any_of(memory.blind)
-        masked = cell_map(filled | ~climb.lit)
-        picture = self._reconstruct(climb) / flat
-        return Picture(develop(veiled(picture, verdict.doubtful(climb.levels), masked), masked), masked, late)
+        reuse.begin(climb, guard, config)
+        look = partial(ask, self.bundle, climb, guard.rig.flat, config.privacy.strictness)
+        verdict = self._verdict
+        if not (verdict and reuse.kept.all() and verdict.strictness == config.privacy.strictness):
+            verdict = look()
+        number, tail = 0, list[_Playing]()
+        while (number := number + 1) <= (rounds := self._rounds(climb)):
+            left = reuse.allowance(climb, config.budget) - (guard.rig.shown - first_pattern)
+            skip = np.broadcast_to(config.size <= FREQUENCIES * GRID, climb.precision.shape)
+            for playing in tail:
+                skip = skip | playing.coded.order.measured
+            started = self._play(climb, self._memory.risk(verdict), skip, guard, left, number, rounds)
+            for playing in tail + started[:1]:
+                playing.land(climb)
+            only_checked = number == 1 and not reuse.renewed(climb).any()
+            if (tail or started) and not only_checked:
+                verdict = look()
+            tail = started[1:]
+        restarts = climb.restarts.sum()
+        for playing in tail:
+            playing.land(climb)
+        self._verdict = verdict = look() if climb.restarts.sum() > restarts else verdict
+        filled, late = self._memory.end(verdict, climb.levels)
+        develop = partial(self._develop, climb, verdict, cell_map(filled | ~climb.lit), guard.rig.flat, config.size)
+        return Exposure(develop, late, still=not reuse.renewed(climb).any())
+
+    def _rounds(self, climb: Climb) -> int:
+        if not self._reuse.kept.any():
+            return self.bundle.manifest.rounds
+        return _MOVING_ROUNDS if self._reuse.renewed(climb).any() else _STILL_ROUNDS
 
     def _begin(self, guard: Guard, budget: int) -> Climb:
         """Read each block's sum, leaving out the cells under a blind."""
         rig, memory = guard.rig, self._memory
-        sums = guard.begin(budget)
-        memory.begin(sums, ~guard.shunned)
+        shunned, sums = any_of(memory.blind), guard.begin(budget)
+        memory.begin(sums, ~shunned)
         cut = any_of(memory.blind)
         climb = Climb(rig.lit & ~(memory.blind if guard.can_mask else cut[:, None]), len(rig.flat))
         first = climb.first_order()
         seen = first.planes[:, 0]
-        if (again := np.flatnonzero(seen & (cut | guard.shunned))).size:
+        if (again := np.flatnonzero(seen & (cut | shunned))).size:
             readings = guard.show(climb.lit, np.full_like(again, ALL_ON), again)
             sums.values[:, again], sums.variance[again] = readings.values, readings.variance
         climb.absorb(first, sums.values[:, seen, None] / NORMS[0], sums.variance[seen])
         return climb
 
-    def _plan(self, climb: Climb, permits: Ints, risk: Floats, guard: Guard, number: int) -> Coded:
-        gain, again = np.ones_like(climb.precision), np.zeros_like(climb.precision)
-        if climb.levels.max() >= _MEANS:
+    def _play(
+        self, climb: Climb, risk: Floats, skip: Bools, guard: Guard, left: int, number: int, rounds: int
+    ) -> list[_Playing]:
+        """Start a round: the part that the next decision waits for, and any tail that plays during it."""
+        # With nothing to hold, the only rung worth a stop is the cells' means, which the planner goes by.
+        permits = climb.permits(risk) if self.anonymizes else np.where(climb.levels < _MEANS, _MEANS, RUNGS) * climb.lit
+        kept, gain = self._reuse.kept, (~climb.known).astype(np.float32)
+        checks = self._reuse.checks(climb, risk) if number == 1 and kept.any() else None
+        if checks:
+            permits = permits * ~kept[:, None]
+        elif climb.levels.max() >= _MEANS:
             log_gain = self.bundle.networks["planner"](coefficients=gridded(climb.luma), noise=gridded(climb.noise))
-            gain, again = worth_in_noise(climb, blocked(np.exp(log_gain.clip(-30, 10))))
-        budget = guard.room
+            gain = worth_in_noise(climb, blocked(np.exp(log_gain.clip(-30, 10))))
+        budget = max(min(guard.room, left), 0)
         while True:
-            order = choose(climb, permits, risk, gain, budget, thrift_for(number, self.bundle.manifest.rounds), again)
+            order = choose(climb, permits, risk, gain, budget, thrift_for(number, rounds), skip)
+            order = order.with_blocks_of(checks) if checks and budget else order
             if not guard.can_mask:
-                whole = (order.cells == climb.lit).all(axis=1, keepdims=True)
-                order = Order(order.cells & whole, order.planes & whole, order.levels)
-            coded = Coded(order)
-            if len(coded.shapes) <= guard.room:
-                return coded
-            budget = max(min(budget, len(coded.shapes)) - (len(coded.shapes) - guard.room) - CELLS, 0)
+                order = order.only((order.cells == climb.lit).all(axis=1, keepdims=True))
+            order = order.only(~guard.sitting_out(order.cells, order.patterns)[:, None])
+            last = least_needed(order, gain, round(_THINKING_S / guard.rig.pattern_s))
+            parts = Coded(order.only(~last)), Coded(order.only(last))
+            if (count := sum(len(part.shapes) for part in parts)) <= guard.room:
+                break
+            budget = max(min(budget, count) - (count - guard.room) - CELLS, 0)
+        if not count:
+            return []
+        shapes, blocks = np.concatenate([p.shapes for p in parts]), np.concatenate([p.blocks for p in parts])
+        # Some cells are closed only to save patterns. Coarse rungs are never harmless, for subtraction.
+        harmless = (order.levels > _MEANS) & ((permits >= order.levels[:, None]) | ~guard.rig.lit).all(axis=1)
+        pending = guard.start(order.cells, shapes, blocks, len(parts[0].shapes), harmless)
+        restarts = climb.restarts.copy()
+        return [_Playing(*part, restarts) for part in zip(parts, pending, strict=True) if len(part[0].shapes)]
 
-    def _reconstruct(self, climb: Climb) -> Floats:
+    def _develop(self, climb: Climb, verdict: Verdict, masked: Bools, flat: Floats, size: int) -> Picture:
         networks = self.bundle.networks
         luma, noise = climb.luma, gridded(climb.noise)
         picture = networks["reconstructor"](coefficients=gridded(luma), noise=noise)
-        if len(climb.coefficients) == 1:
-            return picture
-        chroma = gridded(climb.coefficients[::2] - luma).reshape(-1, GRID, GRID)
-        return networks["colourist"](
-            coefficients=chroma, noise=np.where(noise < 0, noise, noise * _CHROMA_NOISE), luma=picture
-        )
+        if len(climb.coefficients) > 1:
+            chroma = gridded(climb.coefficients[::2] - luma).reshape(-1, GRID, GRID)
+            picture = networks["colourist"](
+                coefficients=chroma, noise=np.where(noise < 0, noise, noise * _CHROMA_NOISE), luma=picture
+            )
+        return filled_image(veiled(picture / flat, verdict.doubtful(climb.levels), masked), masked, size), masked

@@ -1,100 +1,120 @@
 """The one loop that the daemon, `capture` and `eval` all run."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
+
+import numpy as np
+from PIL import Image
 
 from spid.arrays import Bools, Bytes, Floats
 from spid.config import Config
 from spid.imaging.bundle import Bundle
-from spid.imaging.geometry import CELL, as_image, enlarge
+from spid.imaging.geometry import CELL, GRID, SIZE, as_image, enlarge
 from spid.imaging.guard import Guard
 from spid.imaging.manifests import Manifest
-from spid.imaging.rig import Rig
-from spid.wire import Frame, make_frame
+from spid.imaging.rig import Library, Rig
+from spid.wire import Frame, make_frame, make_prediction
 
 FILL = 128
 
+Picture = tuple[Bytes, Bools]
+"""An image, `[y, x]` or `[y, x, channel]`, and its masked cells, `[cell row, cell column]`."""
+
 
 @dataclass(frozen=True)
-class Picture:
-    """What may be published."""
+class Exposure:
+    """A frame that has been measured."""
 
-    image: Bytes  # [y, x] or [y, x, channel]
-    masked: Bools  # [cell row, cell column]
+    develop: Callable[[], Picture | dict[str, float]]  # gives what may be published, on any thread and without the rig
     late: bool = False  # a new target was recognised only after too much of it had been measured
+    still: bool = False  # nothing has changed since the last frame
     soft_patterns: int = 0  # those that did not go through the rig
 
 
-def develop(picture: Floats, filled: Bools) -> Bytes:
-    """A reconstruction as an image, with flat grey in the `filled` cells."""
+def filled_image(picture: Floats, filled: Bools, size: int = SIZE) -> Bytes:
+    """A reconstruction as an image of this size, with flat grey in the `filled` cells."""
     image = as_image(picture)
     image[enlarge(filled, CELL)] = FILL
+    if size != SIZE:
+        image = np.array(Image.fromarray(image).resize((size, size), Image.Resampling.BICUBIC))
+        image[enlarge(filled, size // GRID)] = FILL
     return image
 
 
 class Policy(Protocol):
-    """Decides what to show, and makes the picture."""
+    """Decides what to show, and what to make of the readings."""
 
     anonymizes: bool
 
     @property
     def bundle(self) -> Bundle[Manifest]: ...
 
-    def shapes(self) -> Bools:
-        """The library that the DMD must hold, `[shape, y, x]` in mirrors."""
+    def library(self) -> Library:
+        """What the DMD must hold."""
 
-    def take(self, guard: Guard, config: Config) -> Picture:
-        """Take one frame with at most `config.budget` patterns."""
+    def forget(self) -> None:
+        """Be as if nothing had been seen yet."""
+
+    def prepare(self, guard: Guard, config: Config) -> None:
+        """Make the checks of the rig that come between frames."""
+
+    def expose(self, guard: Guard, config: Config) -> Exposure:
+        """Measure one frame with at most `config.budget` patterns."""
 
 
 class Loop:
-    """Takes frames, and fails closed: any error darkens the DMD, and the mask is proved again before the next frame."""
+    """Takes frames, and fails closed: any error darkens the DMD, and the mask is proved again before the next frame.
+
+    Attributes:
+        still: Whether the last frame found the scene unchanged.
+    """
 
     def __init__(self, rig: Rig, policy: Policy) -> None:
-        self.policy = policy
         self.late_targets = 0
-        self._rig = rig
+        self.still = False
+        self._policy = policy
         self._guard = Guard(rig)
-        self._proved_at = 0.0
 
     def move_to(self, rig: Rig) -> None:
         """Go on with the same scene on a rig with other zones."""
-        shunned = self._guard.shunned
-        self._rig, self._guard = rig, Guard(rig)
-        self._guard.shunned = shunned
+        self._guard = Guard(rig)
 
-    def distrust(self) -> None:
-        """Have the mask proved before the next frame."""
-        self._guard.proved = False
+    def halt(self) -> None:
+        """Darken the DMD, and trust neither its mask nor the last frame's readings."""
+        self._guard.rig.halt()
+        self._guard.proved = self._guard.unbroken = self.still = False
 
-    def take(self, seq: int, config: Config) -> Frame:
-        """Take frame number `seq`.
+    def expose(self, seq: int, config: Config) -> Callable[[], Frame]:
+        """Measure frame number `seq`. The result develops it, and may run on another thread during the next.
 
         Raises:
-            CaptureError: If the frame had to be dropped.
+            CaptureError: From either, if the frame had to be dropped.
         """
-        rig, guard = self._rig, self._guard
+        guard, rig, policy = self._guard, self._guard.rig, self._policy
         try:
-            if not guard.proved or rig.clock.now() - self._proved_at >= config.privacy.proof_interval_s:
-                guard.prove()
-                self._proved_at = rig.clock.now()
+            policy.prepare(guard, config)
             time_ns, start, shown = time.time_ns(), rig.clock.now(), rig.shown
-            picture = self.policy.take(guard, config)
+            exposure = policy.expose(guard, config)
             rig.confirm()
         except BaseException:
-            rig.halt()
-            self.distrust()
+            self.halt()
             raise
-        self.late_targets += picture.late
-        return make_frame(
-            picture.image,
-            picture.masked,
-            msg=config.name,
-            seq=seq,
-            time_ns=time_ns,
-            patterns=rig.shown - shown + picture.soft_patterns,
-            duration_s=round(rig.clock.now() - start, 6),
-            anonymized=self.policy.anonymizes,
-            model=self.policy.bundle.name,
-        )
+        guard.unbroken, self.still = True, exposure.still
+        self.late_targets += exposure.late
+        fields = {
+            "msg": config.name,
+            "seq": seq,
+            "time_ns": time_ns,
+            "patterns": rig.shown - shown + exposure.soft_patterns,
+            "anonymized": policy.anonymizes,
+            "model": policy.bundle.name,
+        }
+
+        def develop() -> Frame:
+            content = exposure.develop()
+            header = fields | {"duration_s": round(rig.clock.now() - start, 6)}
+            return make_prediction(content, **header) if isinstance(content, dict) else make_frame(*content, **header)
+
+        return develop

@@ -8,12 +8,12 @@ are not lit at all, and the APG follows the target by its surroundings.
 import numpy as np
 
 from spid.arrays import Bools, Floats, Ints
+from spid.imaging.climb import changed_sums
 from spid.imaging.finding import LARGE, Verdict
 from spid.imaging.geometry import BLOCK_COLUMNS, BLOCKS, CELLS, any_of, cell_list, cell_map, grown
 from spid.imaging.manifests import RUNGS
 from spid.imaging.rig import Readings
 
-_CHANGE, _NOISE_LIMIT = 4, 6  # in a block's sum: white pixels, and standard deviations
 _SAME_SCENE = 0.8  # the least correlation of the block sums from one frame to the next
 _QUORUM = 12  # blocks, to judge that by
 _STICKINESS = 3  # how much safer than usual a cell must look if the last frame held it
@@ -47,12 +47,11 @@ class Memory:
         changed = ~both & seen
         if both.any():
             new, old = light[both], self._sums[both]
-            lighting = np.median(new.clip(1) / old.clip(1))
-            changed[both] = np.abs(new - lighting * old) > _CHANGE + _NOISE_LIMIT * np.sqrt(2 * sums.variance[both])
+            changed[both], lighting = changed_sums(new[None], old[None], sums.variance[both])
             new, old = new - new.mean(), old - old.mean()
             if changed[both].sum() >= _QUORUM and new @ old < _SAME_SCENE * np.sqrt((new @ new) * (old @ old)):
                 self._forget()
-            self._sums *= lighting
+            self._sums *= lighting.item()
         # An unchanged block keeps its old sum, so that a slow movement adds up to a change.
         self._sums = np.where(changed | ~seen, light, self._sums)
         self._changed = grown(changed.reshape(-1, BLOCK_COLUMNS), 1).reshape(-1, 1).repeat(CELLS, axis=1)
@@ -70,12 +69,13 @@ class Memory:
         is_new = bool((late & ~cell_list(grown(cell_map(self._late), 1))).any())
         self._late |= late
         self._reached = np.maximum(self._reached, levels)
-        self._ceilings = np.minimum(self._ceilings, np.where(late, safe, np.maximum(safe, self._reached)))
-        self._ceilings[blind] = RUNGS
         self._held = verdict.hold >= 1
 
         there = verdict.odds > np.where(blind, _FOLLOWING, 1)[..., None]
         self._around_targets = cell_list(grown(cell_map(any_of(there)), 1) | grown(cell_map(there[..., LARGE]), 2))
+        # Later frames refine what is still, but never wear away the edge of a target.
+        highest = np.where(self._around_targets, self._reached, np.maximum(safe, self._reached))
+        self._ceilings = np.where(blind, RUNGS, np.minimum(self._ceilings, np.where(late, safe, highest)))
         followed = self._around_targets & cell_list(grown(cell_map(blind), 4))
         self._frames_left = np.where(followed, _LINGER, (self._frames_left - 1).clip(0))
-        return (verdict.fill > 1).any(axis=-1) | self._late, is_new
+        return verdict.filled | self._late, is_new

@@ -7,17 +7,15 @@ from itertools import count, pairwise
 
 import numpy as np
 
-from spid.arrays import Bools, Floats
+from spid.arrays import Floats
 from spid.config import Config, PaperSettings
 from spid.errors import InputError
 from spid.imaging.bundle import Bundle
-from spid.imaging.coding import block_shapes
 from spid.imaging.geometry import BLOCK, BLOCKS, CELL, MIRRORS, SIZE, cell_list, cell_map, enlarge, shrink
 from spid.imaging.guard import Guard
-from spid.imaging.loop import Picture, develop
+from spid.imaging.loop import Exposure, filled_image
 from spid.imaging.manifests import PaperManifest
-from spid.imaging.rig import SoftOptics
-from spid.imaging.runtime import Network
+from spid.imaging.rig import Library, SoftOptics
 from spid.imaging.sampling import Bases, Segment, Stage, feedback_rows, from_blocks, reconstruct, to_blocks
 
 _SEEDS = count(1)  # for fresh patterns, so that no two scenes get the same
@@ -31,7 +29,8 @@ def _repeated_bases(block: int, real_valued: bool) -> Bases:
     return Bases(normal if real_valued else (normal > 0).astype(np.float32))
 
 
-def _in_any_colour(network: Network, picture: Floats, coverage: Floats) -> Floats:
+def in_any_colour(network: Callable[..., Floats], picture: Floats, coverage: Floats) -> Floats:
+    """Run a stage's RGB network on a picture that may be grey."""
     result = network(picture=np.broadcast_to(picture, _RGB), coverage=coverage)
     return result if len(picture) == len(result) else result.mean(axis=0, keepdims=True)
 
@@ -58,19 +57,25 @@ class Paper:
         self._rng = np.random.default_rng(next(_SEEDS))
         manifest = bundle.manifest
         self._stages = [
-            Stage(partial(_in_any_colour, bundle.networks[role]), stage.penalty, stage.step)
+            Stage(partial(in_any_colour, bundle.networks[role]), stage.penalty, stage.step)
             for role, stage in zip(manifest.stage_roles, manifest.stages, strict=True)
         ]
 
-    def shapes(self) -> Bools:
+    def library(self) -> Library:
         if self._soft:
-            return block_shapes()
+            return Library()
         # Where the paper's blocks are smaller than the DMD's, each pattern is stored once for each place in one.
         places = np.eye(BLOCK**2 // len(self._library), dtype=bool)
         pixels = from_blocks(places[..., None] & (self._library > 0)[:, None, None]).reshape(-1, BLOCK, BLOCK)
-        return np.concatenate([block_shapes(), enlarge(pixels, MIRRORS)])
+        return Library(np.concatenate([Library().shapes, enlarge(pixels, MIRRORS)]))
 
-    def take(self, guard: Guard, config: Config) -> Picture:
+    def forget(self) -> None:
+        pass
+
+    def prepare(self, guard: Guard, config: Config) -> None:
+        guard.prepare(config.privacy.proof_interval_s)
+
+    def expose(self, guard: Guard, config: Config) -> Exposure:
         rig, k, blocks = guard.rig, self._settings.k, (SIZE // self._settings.block) ** 2
         if self._settings.fresh:
             self._renew()
@@ -92,9 +97,9 @@ class Paper:
                 asked = [apg(picture=np.broadcast_to(picture, _RGB)) for apg, _ in self.bundle.apgs]
                 weights = np.min(asked, axis=0).clip(0, 1) * lit
         # The paper publishes the reconstruction as it is, so only never-capture zones are filled.
-        image = develop(picture, ~cell_map(rig.lit))
+        image = filled_image(picture, ~cell_map(rig.lit))
         masked = shrink(from_blocks(segments[-1].mask[0]), CELL) <= _OPEN
-        return Picture(image, masked, soft_patterns=rows * blocks * bool(self._soft))
+        return Exposure(lambda: (image, masked), soft_patterns=rows * blocks * bool(self._soft))
 
     def _renew(self) -> None:
         """Draw new patterns; or, as the DMD holds a fixed library, another selection from it."""

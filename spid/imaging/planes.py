@@ -37,8 +37,9 @@ ANALYSIS: Floats = (_weights / NORMS[:, None]).astype(np.float32)
 SYNTHESIS: Floats = np.linalg.inv(ANALYSIS.astype(np.float64)).astype(np.float32)
 """`pixels = coefficients @ SYNTHESIS.T`."""
 
-_frequency = np.maximum(*np.divmod(np.arange(PLANES), CELL))
-PLANE_LEVELS: Ints = 2 + np.searchsorted([1, 2, 4], _frequency, side="right")
+FREQUENCIES: Ints = np.maximum(*np.divmod(np.arange(PLANES), CELL))
+"""A plane needs more samples across its cell than this."""
+PLANE_LEVELS: Ints = 2 + np.searchsorted([1, 2, 4], FREQUENCIES, side="right")
 """The ladder level at which each plane first appears."""
 
 _index = np.arange(CELLS)

@@ -5,6 +5,7 @@ from typing import cast
 from spid.config import Config, RigName
 from spid.errors import InputError
 from spid.imaging.bundle import Bundle
+from spid.imaging.geometry import SIZE
 from spid.imaging.ladder import Ladder
 from spid.imaging.loop import Policy
 from spid.imaging.manifests import LadderManifest, Manifest, PaperManifest
@@ -16,6 +17,8 @@ def make_policy(bundle: Bundle[Manifest], config: Config, soft: SoftOptics | Non
     """A policy that has seen nothing yet. Only a simulated rig has `soft` optics."""
     if isinstance(bundle.manifest, LadderManifest):
         return Ladder(cast(Bundle[LadderManifest], bundle))
+    if config.size != SIZE:
+        raise InputError(f"the bundle {bundle.name} works only at size {SIZE}; leave the size out")
     if config.paper.fresh and not soft:
         raise InputError(
             "fresh patterns add up to a picture of a face, so they are for the simulator; unset paper.fresh"

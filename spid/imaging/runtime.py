@@ -2,7 +2,12 @@
 
 import os
 import threading
+import time
+import weakref
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from importlib.metadata import distributions
+from queue import SimpleQueue
 from typing import Literal
 
 import numpy as np
@@ -38,13 +43,16 @@ def open_session(model: bytes, provider: Provider, threads: int) -> ort.Inferenc
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions
     options.add_session_config_entry("session.force_spinning_stop", "1")  # workers spin only during a run
-    providers: list[object] = [_CPU]
+    session = None
     if _CUDA in ort.get_available_providers() and (
         provider == "cuda" or (provider == "auto" and _cuda_libraries_present())
     ):
         ort.preload_dlls()
-        providers.insert(0, (_CUDA, {"use_tf32": 0}))  # thresholds steer the loop, so keep full precision
-    session = ort.InferenceSession(model, options, providers)
+        cuda = {"use_tf32": 0}  # thresholds steer the loop, so keep full precision
+        with suppress(Exception):  # a model with a loop, or with a node that CUDA lacks, cannot be a graph
+            session = ort.InferenceSession(model, options, [(_CUDA, cuda | {"enable_cuda_graph": 1}), _CPU])
+        session = session or ort.InferenceSession(model, options, [(_CUDA, cuda), _CPU])
+    session = session or ort.InferenceSession(model, options, [_CPU])
     session.disable_fallback()
     if provider == "cuda" and _CUDA not in session.get_providers():
         raise InputError(
@@ -54,16 +62,45 @@ def open_session(model: bytes, provider: Provider, threads: int) -> ort.Inferenc
     return session
 
 
+_Job = tuple[dict[str, Floats], ort.RunOptions, Future[object]]
+
+
+def _serve(session: ort.InferenceSession, device: str, jobs: "SimpleQueue[_Job | None]") -> None:
+    """Run each job through the same buffers on the same thread, as a CUDA graph needs."""
+    binding, buffers = session.io_binding(), dict[str, ort.OrtValue]()
+    binding.bind_output(session.get_outputs()[0].name, device)
+    for feed, options, done in iter(jobs.get, None):
+        try:
+            for name, value in feed.items():
+                if name in buffers:
+                    buffers[name].update_inplace(value)
+                else:
+                    buffers[name] = ort.OrtValue.ortvalue_from_numpy(value.copy(), device)
+                    binding.bind_ortvalue_input(name, buffers[name])
+            session.run_with_iobinding(binding, options)
+            done.set_result(np.array(binding.copy_outputs_to_cpu()[0]))
+        except Exception as error:
+            done.set_result(error)
+
+
 class Network:
-    """One model with one output, which is always finite, of the expected shape and on time."""
+    """One model with one output, which is always finite, of the expected shape and on time.
+
+    Attributes:
+        busy_s: The time that its calls have taken.
+    """
 
     def __init__(self, name: str, session: ort.InferenceSession, shape: tuple[int, ...], timeout_s: float) -> None:
         self.name = name
         self.provider = "cuda" if _CUDA in session.get_providers() else "cpu"
-        self._session = session
+        self.busy_s = 0.0
         self._shape = shape
         self._timeout_s = timeout_s
-        self._finished: threading.Event | None = None
+        self._done: Future[object] | None = None
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        arguments = session, self.provider, self._jobs
+        threading.Thread(target=_serve, args=arguments, name=f"spid-model-{name}", daemon=True).start()
+        weakref.finalize(self, self._jobs.put, None).atexit = False  # type: ignore[misc]
 
     def __call__(self, **inputs: Floats) -> Floats:
         """Run on one sample. Inputs and output leave out the batch axis.
@@ -71,30 +108,22 @@ class Network:
         Raises:
             CaptureError: If the model fails in any way.
         """
-        if self._finished and not self._finished.is_set():
+        if self._done and not self._done.done():
             raise self.fault("is still stuck in an earlier call")
-        timeout_s = _CUDA_WARM_UP_S if self.provider == "cuda" and not self._finished else self._timeout_s
+        start_s = time.perf_counter()
+        timeout_s = _CUDA_WARM_UP_S if self.provider == "cuda" and not self._done else self._timeout_s
         feed = {name: np.ascontiguousarray(value[None], np.float32) for name, value in inputs.items()}
-        options, finished = ort.RunOptions(), threading.Event()
-        results: list[object] = []
-
-        def run() -> None:
-            try:
-                results.append(self._session.run(None, feed, options)[0])
-            except Exception as error:
-                results.append(error)
-            finished.set()
-
-        self._finished = finished
+        options, self._done = ort.RunOptions(), Future()
         try:
-            threading.Thread(target=run, name=self.name, daemon=True).start()
-            if not finished.wait(timeout_s):
-                raise self.fault(f"gave no answer in {timeout_s:g} s")
+            self._jobs.put((feed, options, self._done))
+            result = self._done.result(timeout_s)
+        except TimeoutError:
+            raise self.fault(f"gave no answer in {timeout_s:g} s") from None
         finally:
             # After an interrupt too, for a process that exits in the middle of a run aborts.
             options.terminate = True
-            finished.wait(_TERMINATING_S)
-        result = results[0]
+            wait([self._done], _TERMINATING_S)
+            self.busy_s += time.perf_counter() - start_s
         if isinstance(result, Exception):
             # Only the kind: a runtime's message may quote values, and those come from readings.
             raise self.fault(f"raised {type(result).__name__}")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spid.arrays import Bools, Floats, Ints
-from spid.imaging.climb import Climb, Order
+from spid.imaging.climb import Climb, Order, safe_levels
 from spid.imaging.geometry import CELLS
 from spid.imaging.planes import PLANE_LEVELS, PLANES, codes_for
 
@@ -25,7 +25,7 @@ _REFERENCES = 2  # patterns that a block costs for taking part in a step, roughl
 
 def _price(gain: Floats, risk: Floats, budget: int) -> float:
     """The gain per pattern at which the budget would just cover every plane that looks safe."""
-    reach = (risk < 1).sum(axis=-1)
+    reach = safe_levels(risk)
     outlook = np.einsum("bcp,bcp->bp", gain, reach[..., None] >= PLANE_LEVELS).ravel() / CELLS
     affordable = budget // CELLS
     return float(-np.partition(-outlook, affordable)[affordable]) if affordable < len(outlook) else 0.0
@@ -42,17 +42,20 @@ def _better_of_pairs(worth: Floats) -> tuple[Bools, Floats]:
     return worth > rivals, np.maximum(worth, rivals)
 
 
-def worth_in_noise(climb: Climb, error: Floats) -> tuple[Floats, Floats]:
-    """The `gain` and `again` for `choose` when readings are noisy, given the squared `error` of each coefficient."""
+def worth_in_noise(climb: Climb, error: Floats) -> Floats:
+    """The `gain` for `choose`, given the squared `error` of each unmeasured coefficient."""
     fresh = climb.fresh_variance[:, None]
+    gain: Floats = error**2 / (error + fresh + _LEAST_GAIN) + _LEAST_GAIN
+    if fresh.max() <= _LEAST_NOISE:
+        return gain * ~climb.known
     held = 1 / np.maximum(climb.precision, 1e-10)
     signal = np.maximum(np.square(climb.luma) - held, 0)
     doubt = signal * held / (signal + held)
-    return error**2 / (error + fresh + _LEAST_GAIN), doubt**2 / (doubt + fresh + _LEAST_GAIN) * (fresh > _LEAST_NOISE)
+    return np.where(climb.known, doubt**2 / (doubt + fresh + _LEAST_GAIN), gain)
 
 
 def choose(
-    climb: Climb, permits: Ints, risk: Floats, gain: Floats, budget: int, thrift: float, again: Floats | float = 0
+    climb: Climb, permits: Ints, risk: Floats, gain: Floats, budget: int, thrift: float, skip: Bools | bool = False
 ) -> Order:
     """Choose the next step, of about `budget` patterns at most.
 
@@ -64,10 +67,9 @@ def choose(
         budget: The patterns left in the frame.
         thrift: How many times the going price a plane must be worth. Above 1 keeps patterns for later steps, which
             know more; 0 spends all that is left.
-        again: As `gain`, for measuring a known coefficient once more.
+        skip: As `gain`: the coefficients that are not wanted, or are on their way.
     """
-    known = climb.known
-    gain = np.where(known, again, gain + np.float32(_LEAST_GAIN))
+    known, gain = climb.known | skip, gain * np.logical_not(skip)
     price = thrift * _price(gain, risk, budget)
 
     level = _OPTION_LEVELS[:, None]
@@ -98,6 +100,17 @@ def choose(
     planes = np.zeros_like(wanted)
     planes.flat[ranked[np.cumsum(cost[ranked // PLANES] + opens_block) <= budget]] = True
     return Order(cells[blocks, best] & planes.any(axis=1)[:, None], planes, _OPTION_LEVELS[best])
+
+
+def least_needed(order: Order, gain: Floats, patterns: int) -> Bools:
+    """`[block, plane]`: the order's detail that gains least, in about so many patterns and at most half of all."""
+    blocks, planes = np.nonzero(order.planes & (order.levels > 2)[:, None])
+    costs = order.codes.sum(axis=1)[blocks]
+    ranked = np.argsort((gain[blocks, :, planes] * order.cells[blocks]).sum(axis=1) / costs, kind="stable")
+    ranked = ranked[costs[ranked].cumsum() <= min(patterns, order.patterns.sum() // 2)]
+    chosen = np.zeros_like(order.planes)
+    chosen[blocks[ranked], planes[ranked]] = True
+    return chosen
 
 
 def thrift_for(round_number: int, rounds: int) -> float:

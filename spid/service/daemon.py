@@ -3,7 +3,7 @@
 import queue
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import structlog
@@ -32,8 +32,11 @@ class Stage:
     def before_frame(self) -> None:
         """Called before each attempt at a frame."""
 
+    def after_exposure(self, seq: int) -> None:
+        """Called once a frame is measured."""
+
     def after_frame(self, frame: Frame) -> None:
-        """Called once a frame is published."""
+        """Called once a frame is published, on another thread."""
 
     def backstage(self, seq: int) -> dict[str, object] | None:
         """For the live page: how a frame came about."""
@@ -65,6 +68,7 @@ class Daemon:
         self._requests: queue.SimpleQueue[tuple[Config | bool, Future[Reply]]] = queue.SimpleQueue()
         self._stopping = False
         self._camera: Camera | None = None
+        self._developing: Future[None] | None = None
 
     def stop(self) -> None:
         """Have `run` return soon, with the DMD dark."""
@@ -107,46 +111,69 @@ class Daemon:
             log.info("ready", **self.health.facts)
             self._notifier.send("READY=1", "STATUS=running")
             self.on_ready()
-            published = 0
-            while published != frames:
+            darkroom = stack.enter_context(ThreadPoolExecutor(1, "spid-darkroom"))
+            while self.health.frames != frames:
                 self._attend(camera)
-                published += self._take(camera, publisher)
+                self._take(camera, publisher, darkroom)
+                if frames and self.health.frames + 1 >= frames:
+                    self._wait_for_darkroom(camera)
         log.info("stopped")
 
-    def _take(self, camera: Camera, publisher: Publisher) -> bool:
+    def _take(self, camera: Camera, publisher: Publisher, darkroom: ThreadPoolExecutor) -> None:
+        """Measure a frame, and leave it to be developed and published while the next is measured."""
         self._stage.before_frame()
         try:
-            frame = camera.take()
+            try:
+                develop = camera.expose()
+            finally:
+                self._describe(camera)
+                self._wait_for_darkroom(camera)
         except _InterruptedError:
-            return False
+            return
         except CaptureError as error:
-            self.health.dropped(error)
-            self._notifier.send(f"STATUS=recovering: {error}")
-            if camera.model_is_broken:
-                raise
-            return False
-        finally:
-            self._describe(camera)
-        publisher.send(frame)
+            self._drop(camera, error)
+            return
+        self._stage.after_exposure(camera.seq - 1)
+        self._developing = darkroom.submit(
+            self._publish, develop, publisher, camera.head.clock.now(), camera.head.lit_s
+        )
+
+    def _publish(self, develop: Callable[[], Frame], publisher: Publisher, now_s: float, lit_s: float) -> None:
+        publisher.send(frame := develop())
         if self.health.state == "recovering":
             log.info("recovered", seq=frame.header["seq"])
             self._notifier.send("STATUS=running")
-        self.health.published(frame, camera.head.clock.now(), camera.head.lit_s)
+        self.health.published(frame, now_s, lit_s)
         self._stage.after_frame(frame)
-        return True
+
+    def _wait_for_darkroom(self, camera: Camera) -> None:
+        developing, self._developing = self._developing, None
+        try:
+            if developing:
+                developing.result()
+        except CaptureError as error:
+            camera.halt()
+            self._drop(camera, error)
+
+    def _drop(self, camera: Camera, error: CaptureError) -> None:
+        if camera.model_is_broken:
+            raise error
+        self.health.dropped(error)
+        self._notifier.send(f"STATUS=recovering: {error}")
 
     def _attend(self, camera: Camera) -> None:
-        """Between frames, with the DMD dark: carry out requests, and wait while paused or resting after a fault."""
+        """Between frames, with the DMD dark: carry out requests, and wait while paused or resting."""
         clock = camera.head.clock
-        rested = clock.now() + camera.retry_after_s
+        rested = clock.now() + camera.rest_s
         while not self._stopping:
             self._notifier.ping()
             if not self._requests.empty():
+                self._wait_for_darkroom(camera)
                 self._carry_out(camera, *self._requests.get())
             elif self.health.state == "paused":
                 time.sleep(_WAKE_S)
-            elif clock.now() < rested:
-                clock.sleep(_WAKE_S)
+            elif (left_s := rested - clock.now()) > 1e-6:
+                clock.sleep(min(left_s, _WAKE_S))
             else:
                 return
         raise _InterruptedError
@@ -166,7 +193,7 @@ class Daemon:
             log.info("reloaded")
         else:
             if request:
-                camera.head.dmd.halt()
+                camera.halt()
                 self.health.state = "paused"
             else:
                 self.health.resumed(camera.head.clock.now(), camera.head.lit_s)
@@ -185,7 +212,8 @@ class Daemon:
 
     def _on_progress(self) -> None:
         self._notifier.ping()
-        if self._stopping or (self._camera and not self._requests.empty()):
+        spoilt = self._developing and self._developing.done() and self._developing.exception()
+        if self._stopping or spoilt or (self._camera and not self._requests.empty()):
             raise _InterruptedError
 
     def _describe(self, camera: Camera) -> None:
@@ -197,6 +225,7 @@ class Daemon:
             "model": camera.bundle.name,
             "provider": camera.bundle.provider,
             "rate": self.config.rate,
+            "size": self.config.size,
             "zones": len(self.config.privacy.zones),
             "strictness": self.config.privacy.strictness,
             "late_targets": camera.late_targets,

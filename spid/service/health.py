@@ -12,13 +12,13 @@ _WINDOW = 10  # frames
 
 
 class Health:
-    """Written by the loop's thread, and read by any."""
+    """Written by one thread at a time, and read by any."""
 
     def __init__(self) -> None:
         self.state: State = "starting"
         self.frame: Frame | None = None
         self.facts: dict[str, Any] = {}
-        self._frames = 0
+        self.frames = 0
         self._drops = dict.fromkeys(map(str, Cause), 0)
         self._last_error: str | None = None
         self._published = 0.0
@@ -31,7 +31,7 @@ class Health:
             then_s, lit_then_s = self._recent[0]
             self._frame_rate, self._duty = len(self._recent) / (now_s - then_s), (lit_s - lit_then_s) / (now_s - then_s)
         self._recent.append((now_s, lit_s))
-        self._frames, self._published, self.frame, self.state = self._frames + 1, time.monotonic(), frame, "running"
+        self.frames, self._published, self.frame, self.state = self.frames + 1, time.monotonic(), frame, "running"
 
     def dropped(self, error: CaptureError) -> None:
         """Count a dropped frame."""
@@ -54,7 +54,7 @@ class Health:
             "last_frame_age_s": frame and round(age_s, 3),
             "frame_rate": round(self._frame_rate * live, 3),
             "duty": round(self._duty * live, 3),
-            "frames": self._frames,
+            "frames": self.frames,
             "drops": dict(self._drops),
             "last_error": self._last_error,
             **self.facts,

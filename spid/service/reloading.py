@@ -2,16 +2,14 @@
 
 from spid.config import Config
 from spid.errors import InputError
-from spid.imaging.geometry import cells_under
 
 _LIVE = {"name", "rate", "privacy"}
 
 
 def check_reload(old: Config, new: Config) -> None:
     """Refuse a change that needs the devices or sockets to be opened again, or that could weaken privacy."""
-    before, after = (cells_under(zone.box for zone in config.privacy.zones) for config in (old, new))
     changes = [name for name in Config.model_fields if name not in _LIVE and getattr(old, name) != getattr(new, name)]
-    if (before & ~after).any():
+    if (old.zoned & ~new.zoned).any():
         changes.append("privacy.zones (a zone shrinks)")
     if new.privacy.proof_interval_s > old.privacy.proof_interval_s:
         changes.append("privacy.proof_interval_s (it grows)")

@@ -42,17 +42,18 @@ class Playlist(Stage):
         open_scene(files[0], self._simulator.config.colour).close()
         self._files = files
         self._showing: tuple[list[Path], int] = [], 0
-        self._published = False
+        self._seen = False
 
     def before_frame(self) -> None:
         (shown, place), files = self._showing, self._files
-        if shown is not files or (self._published and len(files) > 1 and self._simulator.optics.scene.is_over()):
+        if shown is not files or (self._seen and len(files) > 1 and self._simulator.optics.scene.is_over()):
             place = (place + 1) % len(files) if shown is files else 0
-            self._simulator.put_up(open_scene(files[place], self._simulator.config.colour))
-            self._showing, self._published = (files, place), False
+            with self._simulator.clock.simulating():
+                self._simulator.put_up(open_scene(files[place], self._simulator.config.colour))
+            self._showing, self._seen = (files, place), False
 
-    def after_frame(self, frame: Frame) -> None:
-        self._published = True
+    def after_exposure(self, seq: int) -> None:
+        self._seen = True
 
 
 class Demo(Playlist):
@@ -65,6 +66,7 @@ class Demo(Playlist):
             make_folder(out)
         self._record: list[tuple[Showing, Floats]] = []
         self._last: tuple[int, Floats, list[tuple[Showing, Floats]]] | None = None
+        self._next = self._last
         self._drawn: tuple[int, dict[str, object]] | None = None
 
     def before_frame(self) -> None:
@@ -72,9 +74,12 @@ class Demo(Playlist):
         self._record = []
         self._simulator.on_readings = lambda showing, readings: self._record.append((showing, readings))
 
+    def after_exposure(self, seq: int) -> None:
+        super().after_exposure(seq)
+        self._next = seq, self._simulator.optics.scene.picture(0), self._record
+
     def after_frame(self, frame: Frame) -> None:
-        super().after_frame(frame)
-        self._last = frame.header["seq"], self._simulator.optics.scene.picture(0), self._record
+        self._last = self._next
         if self._out:
             save_frame(frame, self._out)
 

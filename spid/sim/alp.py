@@ -242,7 +242,7 @@ class SimulatedAlp:
             rows = np.frombuffer(_memory(data, frames * HEIGHT * ROW_BYTES, exact=False), np.uint8)
         else:
             rows = np.packbits(np.frombuffer(_memory(data, frames * HEIGHT * WIDTH, exact=False), np.uint8) >> 7)
-        target.memory.load(first, self._board.tiles.split(rows))
+        self._board.load(target.memory, first, rows)
         if self._has_played:
             self._enter(device, frames * _UPLOAD_S)
         else:

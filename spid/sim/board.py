@@ -77,6 +77,10 @@ class Board:
         self.is_dark = True
         self.on_clear()
 
+    def load(self, memory: Memory, first_frame: int, rows: Bytes) -> None:
+        with self._clock.simulating():
+            memory.load(first_frame, self.tiles.split(rows))
+
     def enqueue(self, play: Play) -> None:
         play.start_s = max([self._clock.now(), *(earlier.end_s for earlier in self.queue)])
         self.queue.append(play)
@@ -145,7 +149,8 @@ class Board:
                 (_, self._mask_width, self._bitmap), self._landing, self._mask_tiles = self._landing, None, {}
             due = min(math.floor((now - play.start_s) / play.period_s + 1e-6) + 1, play.length) - play.done
             if due > 0:
-                self._show(play, min(due, self._landing[0] - self.shown) if self._landing else due)
+                with self._clock.simulating():
+                    self._show(play, min(due, self._landing[0] - self.shown) if self._landing else due)
             elif now >= play.end_s:
                 self.is_dark |= not self.queue.popleft().uninterrupted
             else:

@@ -1,7 +1,6 @@
 """Chooses the solver that suits a bundle's patterns."""
 
-from spid.config import model_parts
-from spid.imaging.bundle import bundle_folder, read_manifest
+from spid.imaging.bundle import first_manifest
 from spid.sim.block_evidence import BlockEvidence
 from spid.sim.cell_evidence import CellEvidence
 from spid.sim.evidence import Evidence
@@ -10,5 +9,5 @@ from spid.sim.simulator import Simulator
 
 def new_evidence(simulator: Simulator) -> Evidence:
     """Evidence with nothing in it yet."""
-    policy = read_manifest(bundle_folder(model_parts(simulator.config.model)[0])).policy
+    policy = first_manifest(simulator.config.model).policy
     return CellEvidence(simulator) if policy == "ladder" else BlockEvidence(simulator)

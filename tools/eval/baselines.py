@@ -8,7 +8,7 @@ from skimage.filters import gaussian
 
 from spid.arrays import Bytes
 from spid.config import model_parts
-from spid.imaging.bundle import bundle_folder, read_manifest, read_model, write_bundle
+from spid.imaging.bundle import bundle_folder, first_manifest, read_manifest, read_model, write_bundle
 from spid.imaging.manifests import NEVER, Manifest, PaperManifest, Thresholds
 from spid.tools.eval.lab import Findings, Lab
 from spid.tools.eval.portraits import Portrait, judge_pictures, lfw
@@ -68,7 +68,7 @@ def checks(lab: Lab) -> Findings:
 
 def _with_paper_method(lab: Lab) -> Lab:
     """The lab itself if its bundle is of the paper's method; or else `paper-face` at the paper's rate."""
-    if isinstance(read_manifest(bundle_folder(model_parts(lab.config.model)[0])), PaperManifest):
+    if isinstance(first_manifest(lab.config.model), PaperManifest):
         return lab
     return lab.with_settings(model="paper-face", rate=0.5)
 

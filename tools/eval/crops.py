@@ -11,6 +11,7 @@ from spid.imaging.geometry import SIZE
 from spid.tools.annotations import Photo, open_photo
 
 WIDTHS = (12, 24, 48, 96, SIZE)
+_PORTRAIT_WIDTH = 96
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,13 @@ class Crop:
         side = min(max(SIZE * (box[2] - box[0]) / width, SIZE), *image.size)
         corner = (box[2:] - side + rng.random(2) * (side - box[2:] + box[:2])).clip(0, np.array(image.size) - side)
         return cls(photo, image, corner, side)
+
+    @classmethod
+    def portrait(cls, photo: Photo) -> "Crop":
+        """The widest face, framed about as LFW's are."""
+        image, box = open_photo(photo.path), photo.boxes[(photo.boxes[:, 2] - photo.boxes[:, 0]).argmax()].astype(float)
+        side = min(SIZE * (box[2] - box[0]) / _PORTRAIT_WIDTH, *image.size)
+        return cls(photo, image, ((box[:2] + box[2:] - side) / 2).clip(0, np.array(image.size) - side), side)
 
     @property
     def image(self) -> Image.Image:

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -32,6 +33,7 @@ from spid.wire import Frame
 
 Item = TypeVar("Item")
 Arrays = dict[str, NDArray[Any]]
+_CAMERA_CODE = "spid.imaging", "spid.drivers", "spid.sim"
 _ROWS = 6  # of pictures in a gallery
 
 
@@ -111,7 +113,9 @@ class Lab:
     def camera(self) -> str:
         """Changes with whatever could change a frame."""
         manifests = [(bundle_folder(part) / MANIFEST).read_text("utf-8") for part in model_parts(self.config.model)]
-        return fingerprint(manifests, self.config.model == "none", self.config.model_dump(exclude={"runtime", "model"}))
+        sources = sorted(path for part in _CAMERA_CODE for path in Path(str(files(part))).glob("*.py"))
+        settings = self.config.model_dump(exclude={"runtime", "model"})
+        return fingerprint(manifests, self.config.model == "none", settings, [p.read_text("utf-8") for p in sources])
 
     def some(self, items: Sequence[Item], parts: int = 1) -> list[Item]:
         """Evenly spaced items, no more than a part of the limit."""

@@ -9,7 +9,8 @@ from PIL import Image
 
 from spid.arrays import Bools, Bytes, Floats
 from spid.progress import progress
-from spid.tools.annotations import open_photo
+from spid.tools.annotations import Photo, open_photo
+from spid.tools.eval.crops import Crop
 from spid.tools.eval.lab import Findings, Lab, perfect
 from spid.tools.eval.scores import flat_masked
 
@@ -34,10 +35,10 @@ class Portrait:
         return flat_masked(self.truth, self.box[None])
 
 
-def open_portrait(lab: Lab, path: Path) -> Portrait:
-    """A photo of LFW, or one of CelebA that is framed like them."""
-    image = open_photo(path)
-    if path.parts[-3] == "celeba":
+def open_portrait(lab: Lab, source: Path | Photo) -> Portrait:
+    """A photo of LFW; or one of CelebA, or an annotated one, that is framed like them."""
+    image = Crop.portrait(source).image if isinstance(source, Photo) else open_photo(source)
+    if isinstance(source, Path) and source.parts[-3] == "celeba":
         margins = [((round(image.width * _CELEBA_MARGIN) - length) // 2,) * 2 for length in image.size[::-1]]
         image = Image.fromarray(np.pad(np.asarray(image), [*np.clip(margins, 0, None), (0, 0)], "edge"))
     clear = perfect(image, colour=True)

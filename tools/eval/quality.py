@@ -1,25 +1,36 @@
 """The studies of picture quality."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from spid.imaging.geometry import SIZE
 from spid.progress import progress
-from spid.tools.annotations import open_photo
+from spid.tools.annotations import Photo, open_photo
 from spid.tools.eval.lab import Findings, Lab, perfect
 from spid.tools.eval.portraits import chosen_pairs, open_portrait, photos_of
 from spid.tools.eval.scores import mean_of_means, psnr_outside, ssim_outside
+
+_CLOSE = 70  # pixels across a face
+
+
+def _tuning_portraits(lab: Lab) -> list[Photo]:
+    """From WIDER FACE, for CelebA's backgrounds are so plain that they would score several dB more than LFW's."""
+    photos = lab.data.wider()[1]
+    return lab.some([photo for photo in photos if (photo.boxes[:, 2] - photo.boxes[:, 0] > _CLOSE).any()])
 
 
 def quality(lab: Lab) -> Findings:
     """PSNR in dB and SSIM outside the faces' boxes, so that false masks count."""
     findings, scores = Findings(), {}
     scenes = lab.some(lab.data.scenes()[1] if lab.tuning else lab.data.files("bsds500/test/*.jpg"))
-    for name, paths in (("scenes", scenes), ("portraits", photos_of(chosen_pairs(lab)))):
+    portraits: Sequence[Path | Photo] = _tuning_portraits(lab) if lab.tuning else photos_of(chosen_pairs(lab))
+    for name, sources in (("scenes", scenes), ("portraits", portraits)):
         rows = []
-        for path in progress(paths, f"Capturing {name}"):
-            photo = open_portrait(lab, path)
+        for source in progress(sources, f"Capturing {name}"):
+            photo = open_portrait(lab, source)
             picture = lab.capture(photo.image)["published"]
             rows.append([score(picture, photo.truth, photo.boxes) for score in (psnr_outside, ssim_outside)])
             findings.add_row(scene=photo.truth, published=picture)

@@ -9,7 +9,7 @@ import torch
 from skimage.restoration import denoise_nl_means, denoise_tv_chambolle
 
 from spid.arrays import Bytes, Floats
-from spid.imaging.geometry import SIZE
+from spid.imaging.paper import in_any_colour
 from spid.sim.evidence import Evidence
 from spid.tools.eval.lab import Arrays, Findings, Lab
 from spid.tools.eval.portraits import Portrait, judge_pictures
@@ -42,9 +42,10 @@ def _non_local_means(strength: float, picture: Floats) -> Floats:
 
 @torch.no_grad()
 def _learned(prior: torch.nn.Module, rate: float, picture: Floats) -> Floats:
-    rgb = tensor(np.broadcast_to(picture, (1, 3, SIZE, SIZE)))
-    result: Floats = prior(rgb, torch.full_like(rgb[:, :1], rate))[0].cpu().numpy()
-    return result if len(picture) == 3 else result.mean(axis=0, keepdims=True)
+    def network(picture: Floats, coverage: Floats) -> Floats:
+        return np.asarray(prior(tensor(picture[None]), tensor(coverage[None]))[0].cpu())
+
+    return in_any_colour(network, picture, np.full_like(picture[:1], rate))
 
 
 def solvers(lab: Lab) -> Findings:

@@ -12,7 +12,7 @@ from spid.imaging.finding import apg_inputs
 from spid.imaging.geometry import CELL, GRID, PITCHES, SIZE, blocked, cell_list, cells_under
 from spid.imaging.manifests import RUNGS
 from spid.imaging.planes import PLANES
-from spid.imaging.spending import choose, thrift_for
+from spid.imaging.spending import thrift_for
 from spid.tools.train.fitting import Lesson, autocast, tensor
 from spid.tools.train.imaging import reading_noise
 from spid.tools.train.photos import Source, draw_from, log_uniform, relight
@@ -107,7 +107,7 @@ class _Episode:
         self.round += 1
         risk = np.maximum.accumulate(blocked(probabilities), axis=-1) / self.threshold
         left = self.budget - self.twin.shown
-        self.twin.measure(choose(climb, climb.permits(risk), risk, gain, left, thrift_for(self.round, 7)))
+        self.twin.spend(risk, gain, left, thrift_for(self.round, 7))
 
 
 def apg_lesson(apg: Apg, sources: Sequence[Source], samples: float, rng: np.random.Generator) -> Lesson:

@@ -15,7 +15,6 @@ from spid.errors import SpidError
 from spid.imaging.geometry import GRID, SIZE, cell_map, gridded, join_cells
 from spid.imaging.manifests import Signature
 from spid.imaging.runtime import open_session
-from spid.imaging.spending import choose
 from spid.tools.train.twin import Twin
 
 
@@ -32,7 +31,7 @@ def ladder_examples() -> dict[str, Floats]:
     twin = Twin(picture, 0.3, rng)
     climb, risk = twin.climb, np.zeros((*twin.climb.levels.shape, 5), np.float32)
     for _ in range(4):
-        twin.measure(choose(climb, climb.permits(risk), risk, rng.random(climb.precision.shape, np.float32), 4000, 0))
+        twin.spend(risk, rng.random(climb.precision.shape, np.float32), 4000, 0)
     return {
         "estimate": join_cells(climb.estimate()),
         "levels": cell_map(climb.levels)[None].astype(np.float32),

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from spid.arrays import Floats
 from spid.imaging.geometry import BLOCK, CELL, LUMA, PITCHES, blocked, gridded
-from spid.imaging.spending import choose, thrift_for
+from spid.imaging.spending import thrift_for
 from spid.tools.train.fitting import Lesson, autocast, tensor
 from spid.tools.train.photos import log_uniform, texture_crop
 from spid.tools.train.reconstructor import Colourist, Planner, Reconstructor
@@ -73,7 +73,7 @@ def imaging_lesson(networks: ImagingNetworks, sources: Sequence[Sequence[Path]],
                     log_gain = networks.planner(_batch(climb.coefficients[0]), _batch(climb.noise))
                 gain = blocked(log_gain.exp().cpu().numpy()).reshape(gain.shape)
             thrift = thrift_for(number, _ROUNDS)
-            twin.measure(choose(climb, climb.permits(risk), risk, gain, budget - twin.shown, thrift))
+            twin.spend(risk, gain, budget - twin.shown, thrift)
 
         grey, red, blue = map(_batch, climb.coefficients)
         deviation, truth = _batch(climb.noise), tensor(luma)

@@ -97,7 +97,7 @@ def paper_sources(target: Target) -> list[Source]:
     """Table 1's mix, as near as our data come: about half of the scenes hold a target, and those are large."""
     if target.name != "face":
         return target.sources()
-    _, near, portraits, _, _, scenes, _ = target.sources()
+    _, near, portraits, _, _, scenes, *_ = target.sources()
     return [
         replace(near, share=0.2, widths=(70, 150)),
         replace(portraits, share=0.4, widths=(80, 135)),

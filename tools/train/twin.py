@@ -6,6 +6,7 @@ from spid.arrays import Bools, Floats
 from spid.imaging.climb import Climb, Order
 from spid.imaging.geometry import CELLS, split_cells
 from spid.imaging.planes import ANALYSIS, NORMS
+from spid.imaging.spending import choose
 
 
 class Twin:
@@ -24,6 +25,10 @@ class Twin:
         self._noise = np.broadcast_to(noise, blocks)
         self._rng = rng
         self.measure(self.climb.first_order())
+
+    def spend(self, risk: Floats, gain: Floats, budget: int, thrift: float) -> None:
+        """Choose a step by the `gain` of the unmeasured coefficients, and carry it out."""
+        self.measure(choose(self.climb, self.climb.permits(risk), risk, gain * ~self.climb.known, budget, thrift))
 
     def measure(self, order: Order) -> None:
         """Carry out an order."""

@@ -1,0 +1,70 @@
+"""Which of the last frame's measurements still hold, and how many patterns the rest of the picture gets."""
+
+import numpy as np
+
+from spid.arrays import Bools, Floats
+from spid.config import Config
+from spid.imaging.climb import Climb, Order, changed_sums
+from spid.imaging.geometry import BLOCK_COLUMNS, BLOCKS, CELLS
+from spid.imaging.guard import Guard
+from spid.imaging.planes import NORMS, PLANES
+
+_LIGHTING_RANGE = 0.8, 1.25  # beyond this, the old readings' noise would no longer be what it is taken for
+_NEW_SCENE = 0.7  # of the blocks
+_COMPUTING_S = 0.5  # a generous allowance for the part of a frame in which nothing is shown
+_ROWS = np.arange(BLOCKS) // BLOCK_COLUMNS
+_UPKEEP = 400  # patterns for the sums and the checks of a frame
+_REFINING, _LEAST_REFINING = 0.04, 400  # a share of the budget, and patterns
+_MOVING = 0.5  # of a block's share of the budget; motion spoils fine planes, and they follow once it stops
+
+
+class Reuse:
+    """Carries the blocks that have not changed from one frame's climb to the next.
+
+    Attributes:
+        kept: `[block]`, those that this frame took over.
+    """
+
+    def __init__(self) -> None:
+        self.kept = np.zeros(BLOCKS, bool)
+        self._last: Climb | None = None
+        self._expired = np.zeros(BLOCKS, bool)
+        self._expires_s: Floats = np.zeros(BLOCKS)
+
+    def begin(self, climb: Climb, guard: Guard, config: Config) -> None:
+        """Fill in a climb that has only the blocks' sums so far."""
+        last, self._last, rig = self._last, climb, guard.rig
+        now_s, age_s = rig.clock.now(), config.video.max_age_s
+        self.kept = np.zeros(BLOCKS, bool)
+        if last and guard.unbroken:
+            self._expired = self._expires_s < now_s + config.budget * rig.pattern_s + _COMPUTING_S
+            same = (climb.lit == last.lit).all(axis=1)
+            changed, lighting = changed_sums(
+                climb.block_sums[:, same] * NORMS[0],
+                last.block_sums[:, same] * NORMS[0],
+                climb.block_variance[same] * NORMS[0] ** 2,
+                _LIGHTING_RANGE,
+            )
+            self.kept[same] = ~changed & ~self._expired[same]
+            self.kept &= self.kept.mean() > 1 - _NEW_SCENE
+            climb.take_over(last, self.kept, lighting)
+        # The rows of a new scene expire in turn, so that no later frame has to measure everything.
+        lives = 1 if self.kept.any() else (BLOCK_COLUMNS + 1 + _ROWS) / (2 * BLOCK_COLUMNS)
+        self._expires_s = np.where(self.kept, self._expires_s, now_s + age_s * lives)
+
+    def checks(self, climb: Climb, risk: Floats) -> Order:
+        """The released quadrants of the kept blocks again, since a thing can move in a block and leave its sum."""
+        released = (((climb.levels > 0) & (risk[..., 0] < 1)) | ~climb.lit).reshape(BLOCKS, 4, 4).all(axis=-1)
+        cells = released.repeat(CELLS // 4, axis=1) & climb.lit & self.kept[:, None]
+        return Order(cells, cells.any(axis=1, keepdims=True) & (np.arange(PLANES) == 0), np.ones(BLOCKS, int))
+
+    def renewed(self, climb: Climb) -> Bools:
+        """`[block]`: those that this frame measures from the foot."""
+        return ~self.kept | (climb.restarts > 0)
+
+    def allowance(self, climb: Climb, budget: int) -> int:
+        """The patterns that this frame should take."""
+        if not self.kept.any():
+            return budget
+        share = np.where(self._expired, 1, _MOVING * self.renewed(climb)).mean()
+        return int(_UPKEEP + max(_REFINING * budget, _LEAST_REFINING) + share * budget)

@@ -1,0 +1,66 @@
+"""Runs the benchmarks, and gathers their figures."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+from spid.config import Config
+from spid.imaging.bundle import first_manifest
+from spid.imaging.geometry import SIZE
+from spid.imaging.manifests import LadderManifest
+from spid.progress import progress
+from spid.sim.scenes import Video, demo_folder, open_scene, scene_files
+from spid.tools.bench.interfaces import Figures, through_capture, through_client, through_daemon, through_process
+from spid.tools.bench.video import on_video
+
+_SMALL = 64
+
+
+def _rounded(figures: Figures) -> Figures:
+    return {name: round(float(value), 3) for name, value in figures.items()}
+
+
+def _every_interface(config: Config, files: list[Path], frames: int) -> Figures:
+    figures, frame = through_capture(config, files, frames)
+    return _rounded(
+        figures | through_daemon(config, files, frames) | through_process(config, files) | through_client(frame)
+    )
+
+
+def _is_video(path: Path) -> bool:
+    with closing(open_scene(path, colour=False)) as scene:
+        return isinstance(scene, Video)
+
+
+def _variants(config: Config) -> dict[str, Config]:
+    """The other colour mode, and the other end of the sizes."""
+    other = config.model_copy(update={"colour": not config.colour})
+    variants = {} if config.calibration.file else {"colour" if other.colour else "grey": other}
+    size = _SMALL if config.size > _SMALL else SIZE
+    if isinstance(first_manifest(config.model), LadderManifest) and not config.privacy.zones:
+        variants[f"size_{size}"] = config.model_copy(update={"size": size, "rate": max(config.rate, 0.25)})
+    return variants
+
+
+def run_bench(
+    config: Config, scenes: Sequence[Path] | None, frames: int, seconds: float, only: bool
+) -> dict[str, object]:
+    """The configuration's figures. Unless `only`, also those of its variants and of the paper's method."""
+    files = scene_files(scenes or [demo_folder()])
+    videos = [path for path in files if _is_video(path)]
+    stills = [path for path in files if path not in videos] or scene_files([demo_folder()])
+    own = _every_interface(config, stills, frames)
+    results: dict[str, object] = {"rig": f"{config.rig} (modelled)", **own}
+    for path in progress(videos, "Watching videos"):
+        results[f"video {path.name}"] = _rounded(on_video(config, path, seconds))
+    if only:
+        return results
+    results["variants"] = {name: _every_interface(other, stills, frames) for name, other in _variants(config).items()}
+    if not all(map(find_spec, ("torch", "onnxscript", "deface"))):
+        return results | {"paper": 'not run; it needs the "train" extra'}
+    from spid.tools.bench.paper import paper_method
+
+    paper = paper_method(config, stills[0])
+    ratios = {"frame": paper["frame_s"] / own["daemon_frame_s"], "work": paper["work_ms"] / own["work_ms"]}
+    return results | {"paper": _rounded(paper), "times_faster_than_paper": _rounded(ratios)}
