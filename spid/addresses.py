@@ -67,6 +67,14 @@ def parse_endpoint(endpoint: str) -> Path | tuple[str, int]:
     raise InputError(f"{endpoint!r} is not an endpoint; write tcp://HOST:PORT or ipc://PATH")
 
 
+def predictions_endpoint(endpoint: str) -> str:
+    """Where the daemon whose frames go to `endpoint` publishes a task bundle's predictions."""
+    place = parse_endpoint(endpoint)
+    own = f"{endpoint}.predict" if isinstance(place, Path) else f"{endpoint.rpartition(':')[0]}:{place[1] + 2}"
+    parse_endpoint(own)
+    return own
+
+
 def control_address(endpoint: str, serving: bool = False) -> Path | tuple[str, int]:
     """The control socket of the daemon that publishes on `endpoint`."""
     place = parse_endpoint(endpoint)

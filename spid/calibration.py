@@ -1,6 +1,7 @@
 """The calibration file: how to time the samples, and how to turn volts into light."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -16,6 +17,7 @@ from spid.imaging.geometry import SIZE
 
 MOST_SAMPLES = 256
 DIMMEST_FLAT = 0.05
+_HEADROOM = 1.25
 _POWERS = [(y, degree - y) for degree in range(5) for y in range(degree + 1)]
 
 
@@ -79,6 +81,20 @@ class Calibration(Strict):
     timing: Timing
     detectors: Annotated[list[Detector], Field(min_length=1, max_length=3)]
     reference: Reference | None
+
+    def widened(self, brightest: float, ranges_v: Sequence[float], clip_v: float) -> "Calibration":
+        """With the input range for a pattern that lights `brightest` pixels, where calibration lit only a block."""
+        needed_v = max(_HEADROOM * brightest * abs(d.pixel_v) + abs(d.offset_v) for d in self.detectors)
+        if needed_v > (limit_v := min(ranges_v[-1], clip_v)):
+            raise InputError(
+                f"this bundle's patterns span the view, and would give {needed_v:.3g} V where {limit_v:g} V clips; "
+                f"lower the detector's gain {needed_v / limit_v:.2g} times or more, and run `spid calibrate`"
+            )
+        range_v = max(min(r for r in ranges_v if r >= needed_v), self.timing.range_v)
+        louder = (range_v / self.timing.range_v) ** 2  # a DAQ's own noise grows with its range
+        detectors = [d.model_copy(update={"dark_variance": d.dark_variance * louder}) for d in self.detectors]
+        timing = self.timing.model_copy(update={"range_v": range_v})
+        return self.model_copy(update={"timing": timing, "detectors": detectors})
 
 
 def calibration_path(config: Config, simulated: bool) -> Path:

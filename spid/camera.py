@@ -42,11 +42,15 @@ class Camera:
         stored = None
         if config.calibration.file or not vendors.simulated:
             stored = load_calibration(config, vendors.simulated)
-        self.head = Head(vendors, config, self._policy.library(), on_progress)
+        self.head = Head(vendors, config, library := self._policy.library(), on_progress)
         try:
             with vendors.clock.hurrying() if vendors.simulated else nullcontext():
                 self.head.connect()
                 self.calibration = stored or Calibrator(self.head, config).run()
+            if brightest := library.brightest_whole:
+                self.calibration = self.calibration.widened(
+                    brightest, self.head.daq.abilities.ranges_v, config.daq.clip_v
+                )
             self.head.set_timing(self.calibration.timing)
         except BaseException:
             self.head.close()

@@ -1,9 +1,12 @@
 """The loop without sockets: frames into files."""
 
+import io
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
+
+import numpy as np
 
 from spid.camera import Camera
 from spid.clock import Clock, VirtualClock
@@ -11,12 +14,14 @@ from spid.config import Config
 from spid.drivers.head import Vendors
 from spid.errors import CaptureError, Cause, InputError
 from spid.files import write_whole
+from spid.imaging.bundle import is_task
 from spid.progress import progress
 from spid.recording import image_bytes, make_folder, save_frame
 from spid.sim.evidence import Evidence
 from spid.sim.gathering import new_evidence
 from spid.sim.scenes import Scene, opened_ahead, scene_files
 from spid.sim.simulator import Simulator
+from spid.sim.task_evidence import TaskEvidence
 from spid.wire import Frame
 
 _ATTEMPTS = 10
@@ -85,12 +90,18 @@ def capture_scenes(config: Config, paths: Sequence[Path], out: Path, frames: int
         )
     make_folder(out)
     with Studio(config) as studio:
+        kind = TaskEvidence if is_task(config.model) else new_evidence
         for path, scene in zip(progress(files, "Capturing"), opened_ahead(files, config.colour), strict=True):
             studio.put_up(scene)
-            evidence = studio.gather_evidence() if with_evidence else None
+            evidence = kind(studio.simulator) if with_evidence else None
+            if evidence:
+                evidence.listen()
             for stem in _stems(path.stem, frames):
                 save_frame(studio.take(), out, stem)
-            if evidence:
+            if isinstance(evidence, TaskEvidence):
+                np.save(encoded := io.BytesIO(), evidence.readings())
+                write_whole(out / f"{path.stem}.evidence.npy", encoded.getvalue())
+            elif evidence:
                 write_whole(out / f"{path.stem}.evidence.png", image_bytes(evidence.picture()))
 
 

@@ -10,7 +10,7 @@ from typing import Self
 
 import zmq
 
-from spid.addresses import likely_endpoint, parse_endpoint
+from spid.addresses import likely_endpoint, parse_endpoint, predictions_endpoint
 from spid.errors import InputError, SpidError
 from spid.keys import read_key_pair, read_public_key
 from spid.wire import LARGEST_PART_BYTES, Frame, decode, stale_after_s
@@ -27,6 +27,7 @@ class Subscriber:
 
     Args:
         endpoint: `tcp://HOST:PORT` or `ipc://PATH`. The default is this machine's daemon.
+        predictions: Take what a task bundle predicts, from the socket beside `endpoint`, in place of its pictures.
         timeout_s: How long to wait for each frame before raising `CameraSilentError`. The default is for ever.
         server_key: The camera's `.key` file, if it uses CURVE.
         client_key: This client's `.key_secret` file, likewise.
@@ -36,11 +37,14 @@ class Subscriber:
         self,
         endpoint: str | None = None,
         *,
+        predictions: bool = False,
         timeout_s: float | None = None,
         server_key: str | PathLike[str] | None = None,
         client_key: str | PathLike[str] | None = None,
     ) -> None:
         self.endpoint = endpoint or likely_endpoint()
+        if predictions:
+            self.endpoint = predictions_endpoint(self.endpoint)
         self._timeout_s = timeout_s
         parse_endpoint(self.endpoint)
         options: dict[int, int | bytes] = {zmq.LINGER: 0, zmq.RCVHWM: 4, zmq.MAXMSGSIZE: LARGEST_PART_BYTES}

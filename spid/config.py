@@ -12,7 +12,7 @@ from spid.arrays import Bools
 from spid.files import Strict, read_document, validate
 from spid.imaging.geometry import GRID, MIRRORS, SIZE, cells_under
 
-BUILT_IN_MODELS = ("face", "plate", "paper-face", "none")
+BUILT_IN_MODELS = ("face", "plate", "paper-face", "smile", "none")
 _LEAST_PATTERNS = 655
 
 

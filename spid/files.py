@@ -38,20 +38,26 @@ def validate(model: type[Document], data: object, source: str, folder: Path | No
         raise InputError(f"{source}: {'; '.join(problems)}") from None
 
 
-def read_document(
-    model: type[Document], path: Path, parse: Callable[[str], Any], limit: int = MAX_DOCUMENT_BYTES
-) -> Document:
-    """Read a UTF-8 file of at most `limit` bytes with `parse`, and validate it."""
+def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
+    """A UTF-8 file of at most `limit` bytes."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
         if len(data) > limit:
             raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB; is it the right file?")
-        return validate(model, parse(data.decode("utf-8-sig")), str(path), path.absolute().parent)
+        return data.decode("utf-8-sig")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def read_document(
+    model: type[Document], path: Path, parse: Callable[[str], Any], limit: int = MAX_DOCUMENT_BYTES
+) -> Document:
+    """Read a file with `read_text` and `parse`, and validate it."""
+    try:
+        return validate(model, parse(read_text(path, limit)), str(path), path.absolute().parent)
     except RecursionError:
         raise InputError(f"{path}: nested too deeply; is it the right file?") from None
     except ValueError as error:

@@ -40,10 +40,11 @@ def make_folder(folder: Path) -> None:
 
 
 def save_frame(frame: Frame, folder: Path, stem: str | None = None) -> None:
-    """Write `STEM.json` and `STEM.png`. The default stem sorts by time, and survives a camera's restart."""
+    """Write `STEM.json` and any `STEM.png`. The default stem sorts by time, and survives a camera's restart."""
     stem = stem or f"{int(frame.header['time_ns'])}-{int(frame.header['seq']):06}"
     write_whole(folder / f"{stem}.json", json.dumps(frame.header).encode() + b"\n")
-    write_whole(folder / f"{stem}.png", image_bytes(frame.image))
+    if frame.image.size:
+        write_whole(folder / f"{stem}.png", image_bytes(frame.image))
 
 
 class Movie:

@@ -1,6 +1,7 @@
 """The public data sets as a data folder holds them, and which part of each serves which purpose."""
 
 import csv
+import math
 from itertools import groupby
 from pathlib import Path
 
@@ -48,11 +49,14 @@ class DataFolder:
 
     def celeba(self) -> tuple[list[Path], list[Path]]:
         """CelebA for training and for tuning. The two share no person."""
-        numbered = [(int(path.stem.split("_")[1]), path) for path in self.files("celeba/images/*.jpg")]
-        return (
-            [path for number, path in numbered if number <= _LAST_CELEBA_TRAIN],
-            [path for number, path in numbered if _LAST_CELEBA_TRAIN < number <= _LAST_CELEBA_VALIDATION],
-        )
+        return self._celeba(0, _LAST_CELEBA_TRAIN), self._celeba(_LAST_CELEBA_TRAIN, _LAST_CELEBA_VALIDATION)
+
+    def celeba_test(self) -> list[Path]:
+        """CelebA for evaluating task bundles."""
+        return self._celeba(_LAST_CELEBA_VALIDATION, math.inf)
+
+    def _celeba(self, after: int, last: float) -> list[Path]:
+        return [path for path in self.files("celeba/images/*.jpg") if after < int(path.stem.split("_")[1]) <= last]
 
     def fairface(self) -> list[Photo]:
         """FairFace's training photos, if the folder has them."""

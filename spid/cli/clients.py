@@ -29,12 +29,15 @@ def _endpoint(endpoint: str | None, config: Path | None) -> str:
 
 def _line(frame: Frame) -> str:
     header = frame.header
-    privacy = f"{frame.mask.mean():.0%} masked" if header["anonymized"] else "NOT anonymized"
+    facts = [f"{label} {chance:.0%}" for label, chance in frame.predictions.items()]
+    if not header["anonymized"]:
+        facts.append("NOT anonymized")
+    privacy = ", ".join(facts or [f"{frame.mask.mean():.0%} masked"])
     return printable(f"{header['msg']} frame {header['seq']}: {header['duration_s']:.2f} s, {privacy}")
 
 
-def _viewer(as_json: bool, stack: ExitStack) -> Callable[[Frame], None]:
-    if as_json or not sys.stdout.isatty():
+def _viewer(as_json: bool, as_text: bool, stack: ExitStack) -> Callable[[Frame], None]:
+    if as_json or as_text or not sys.stdout.isatty():
         return lambda frame: print(json.dumps(frame.header) if as_json else _line(frame), flush=True)
     from spid.cli.terminal import live_picture
 
@@ -47,6 +50,7 @@ def watch(
     endpoint: Endpoint = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Save each frame as PNG, with its header.")] = None,
     mp4: Annotated[Path | None, typer.Option(metavar="FILE", help="Record a new MP4 file.")] = None,
+    predictions: Annotated[bool, typer.Option("--predictions", help="Follow a task bundle's predictions.")] = False,
     frames: Frames = None,
     timeout: Annotated[float | None, typer.Option(min=0, max=10**6, help="Fail after so many silent seconds.")] = None,
     server_key: KeyFile = None,
@@ -56,8 +60,12 @@ def watch(
 ) -> None:
     """Subscribe to a camera: show its frames in the terminal, and save them if asked."""
     with suppress(KeyboardInterrupt), ExitStack() as stack:
+        if predictions and mp4:
+            raise InputError("predictions have no picture to record; leave out --mp4, or save them with --out")
         endpoint = _endpoint(endpoint, config)
-        camera = Subscriber(endpoint, timeout_s=timeout, server_key=server_key, client_key=client_key)
+        camera = Subscriber(
+            endpoint, predictions=predictions, timeout_s=timeout, server_key=server_key, client_key=client_key
+        )
         stack.callback(camera.close)
         from spid.recording import Movie, make_folder, save_frame
 
@@ -65,13 +73,13 @@ def watch(
             make_folder(out)
         if movie := mp4 and Movie(mp4):
             stack.callback(movie.close)
-        print(f"Listening to {printable(endpoint)}", file=sys.stderr)
-        show = _viewer(as_json, stack)
+        print(f"Listening to {printable(camera.endpoint)}", file=sys.stderr)
+        show = _viewer(as_json, predictions, stack)
         try:
             for frame in islice(camera, frames):
                 if out:
                     save_frame(frame, out)
-                if movie:
+                if movie and frame.image.size:
                     movie.add(frame)
                 show(frame)
         except (ValueError, KeyError):

@@ -15,7 +15,7 @@ ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", hel
 Model = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME_OR_DIR", help="face (default), plate, face+plate, paper-face, none, or a bundle folder."
+        metavar="NAME_OR_DIR", help="face (default), plate, face+plate, paper-face, smile, none, or a bundle folder."
     ),
 ]
 Rate = Annotated[float | None, typer.Option(help="The most patterns a frame, as a share of the pixels. Default 0.25.")]
@@ -29,6 +29,8 @@ Data = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The data sets, laid out as docs/training.md describes.")
 ]
 Boxes = Annotated[Path | None, typer.Option(metavar="DIR", help="Your photos, with COCO, PASCAL VOC or YOLO boxes.")]
+Images = Annotated[Path | None, typer.Option(metavar="DIR", help="Your photos, for a task bundle.")]
+Table = Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="The labels of --images, a row for each.")]
 Labels = Annotated[
     list[str] | None, typer.Option("--label", metavar="NAME", help="The class in --boxes. Default: all.")
 ]

@@ -7,7 +7,22 @@ from typing import Annotated
 
 import typer
 
-from spid.cli.common import Boxes, Colour, ConfigFile, Data, Json, Labels, Model, Rate, Rig, Size, needs_extras, report
+from spid.cli.common import (
+    Boxes,
+    Colour,
+    ConfigFile,
+    Data,
+    Images,
+    Json,
+    Labels,
+    Model,
+    Rate,
+    Rig,
+    Size,
+    Table,
+    needs_extras,
+    report,
+)
 from spid.config import RigName, load_config
 from spid.errors import InputError
 from spid.imaging.geometry import SIZE
@@ -38,6 +53,8 @@ class Study(StrEnum):
     K_SWEEP = "k-sweep"
     STRICTNESS = "strictness"
     OWN = "own"
+    TASK = "task"
+    IDENTITY = "identity"
 
 
 @app.command("eval")
@@ -49,10 +66,15 @@ def evaluate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the report, and to resume from.")] = Path("evaluation"),
     boxes: Boxes = None,
     labels: Labels = None,
+    images: Images = None,
+    table: Table = None,
+    record: Annotated[bool, typer.Option("--record", help="Write a task bundle's evidence AUC into it.")] = False,
     limit: Annotated[int | None, typer.Option(min=2, metavar="N", help="Use N pairs or photos of each set.")] = None,
     tuning: Annotated[bool, typer.Option("--tuning", help="Use the tuning splits, for choosing thresholds.")] = False,
     judge: Annotated[Path | None, typer.Option(metavar="FILE", help="An ONNX face embedder, not ArcFace.")] = None,
-    attack_steps: Annotated[int, typer.Option(min=1, metavar="N", help="How long the attackers train.")] = 300,
+    attack_steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Default 300, or 1,000 for a task.")
+    ] = None,
     config: ConfigFile = None,
     model: Model = None,
     rate: Rate = None,
@@ -63,21 +85,31 @@ def evaluate(
     """Measure privacy and picture quality on the simulated rig, and write a report."""
     names = [study.value for study in studies or []]
     names += [Study.OWN.value] * bool(boxes and Study.OWN not in names)
-    if not data and names != [Study.OWN]:
-        raise InputError("name the data sets with --data, or your own annotated photos with --boxes")
+    if bool(images) != bool(table):
+        raise InputError("--images and --csv go together; give both")
+    if not (data or images) and names != [Study.OWN]:
+        raise InputError("name the data sets with --data, or your own photos with --boxes or --images")
     if data and not data.is_dir():
         raise InputError(f"{data}: no such folder; check --data")
     settings = load_config(config, model=model, rate=rate, size=SIZE, colour=colour, rig=rig)
     with needs_extras(), ExitStack() as stack:
+        from spid.imaging.bundle import is_task
         from spid.recording import make_folder
         from spid.tools.datasets import DataFolder
         from spid.tools.eval.lab import Lab
         from spid.tools.eval.studies import evaluate as run_studies
+        from spid.tools.eval.tasks import evaluate_task
 
         make_folder(work := out / "store")
         own = (boxes, labels or []) if boxes else None
+        attack_steps = attack_steps or (1000 if is_task(settings.model) else 300)
         lab = Lab(settings, DataFolder(data or Path()), work, stack, limit, tuning, judge, attack_steps, boxes=own)
-        report(run_studies(lab, names, out), as_json)
+        if is_task(settings.model):
+            report(evaluate_task(lab, (images, table) if images and table else None, names, out, record), as_json)
+        elif images or record:
+            raise InputError("--images and --record are for task bundles; name one with --model")
+        else:
+            report(run_studies(lab, names, out), as_json)
 
 
 @app.command()

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from spid.cli.common import Boxes, Data, Labels, needs_extras
+from spid.cli.common import Boxes, Data, Images, Labels, Table, needs_extras
 from spid.errors import InputError
 
 app = typer.Typer()
@@ -22,6 +22,28 @@ class Recipe(StrEnum):
     PLATE = "plate"
     PAPER_FACE = "paper-face"
     PAPER_PLATE = "paper-plate"
+    SMILE = "smile"
+    SMILE_LIPSTICK = "smile-lipstick"
+    OPEN_MOUTH = "open-mouth"
+
+
+_EXPERIMENTS = {
+    Recipe.SMILE: ("smiling", "gender"),
+    Recipe.SMILE_LIPSTICK: ("smiling", "lipstick"),
+    Recipe.OPEN_MOUTH: ("open_mouth", "gender"),
+}
+
+
+class Method(StrEnum):
+    FREE_FORM = "free-form"
+    GAP = "gap"
+    SIAMESE = "siamese"
+    BASELINE = "baseline"
+
+
+class Analyser(StrEnum):
+    VGG11 = "vgg11"
+    MOBILENETV2 = "mobilenetv2"
 
 
 class Preset(StrEnum):
@@ -45,10 +67,19 @@ def train(
     out: Out,
     data: Data = None,
     recipe: Annotated[Recipe, typer.Option(help="What to train from --data.")] = Recipe.FACE,
-    preset: Annotated[Preset, typer.Option(help="For the paper's method: two cores' size, or its own.")] = Preset.SMALL,
+    preset: Annotated[Preset, typer.Option(help="For the papers' methods: small, or their own size.")] = Preset.SMALL,
     boxes: Boxes = None,
     labels: Labels = None,
     samples: Annotated[float, typer.Option(min=2, max=64, help="With --boxes: the most samples across a target.")] = 7,
+    images: Images = None,
+    table: Table = None,
+    wanted: Annotated[str | None, typer.Option(metavar="COLUMN", help="With --csv: what to predict.")] = None,
+    sensitive: Annotated[str | None, typer.Option(metavar="COLUMN", help="With --csv: what to hide.")] = None,
+    method: Annotated[Method, typer.Option(help="For a task: free-form patterns, or a kernel.")] = Method.FREE_FORM,
+    analyser: Annotated[Analyser, typer.Option(help="For a task's kernel.")] = Analyser.VGG11,
+    patterns: Annotated[int, typer.Option(min=2, max=64, help="For a task: how many free-form patterns.")] = 3,
+    privacy_weight: Annotated[float, typer.Option(min=0, max=1000, help="For a task: the paper's lambda.")] = 1,
+    task_steps: Steps = None,
     work: Annotated[Path, typer.Option(metavar="DIR", help="For checkpoints, to resume from.")] = Path("runs"),
     part: Annotated[Part, typer.Option(help="Train one part of `face`, and write no bundle.")] = Part.ALL,
     apg_steps: Steps = None,
@@ -57,17 +88,46 @@ def train(
     embedder_steps: Steps = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
 ) -> None:
-    """Train a bundle and export it: by a recipe, or for any target from your own boxes."""
-    if bool(data) == bool(boxes) or (boxes and recipe != Recipe.FACE) or (labels and not boxes):
-        raise InputError("give either --data, with a --recipe, or --boxes, with any --label")
+    """Train a bundle and export it: by a recipe, for any target from your own boxes, or for a task from your labels."""
+    sources = sum(map(bool, (data, boxes, images)))
+    if sources != 1 or (not data and recipe != Recipe.FACE) or (labels and not boxes):
+        raise InputError("give either --data, with a --recipe, or --boxes, with any --label, or --images")
+    if len({bool(option) for option in (images, table, wanted, sensitive)}) > 1:
+        raise InputError("--images, --csv, --wanted and --sensitive go together; give all four")
     _check_name(out)
     with needs_extras():
         from spid.recording import make_folder
         from spid.tools.annotations import read_boxes
         from spid.tools.datasets import DataFolder
-        from spid.tools.train import fitting, paper_recipe, targets
+        from spid.tools.labels import celeba_splits, own_splits
+        from spid.tools.train import fitting, paper_recipe, targets, task_recipe
         from spid.tools.train import recipe as ladder
 
+    if images or recipe in _EXPERIMENTS:
+        if images and table and wanted and sensitive:
+            splits = own_splits(images, table, wanted, sensitive)
+            words = ["--images", "IMAGES", "--csv", "CSV", "--wanted", wanted, "--sensitive", sensitive]
+        else:
+            splits = celeba_splits(DataFolder(data or Path()), *_EXPERIMENTS[recipe])
+            words = ["--data", "DATA", "--recipe", recipe]
+        words += ["--patterns", str(patterns)] if method == Method.FREE_FORM else ["--analyser", analyser]
+        words += [
+            "--method",
+            method,
+            "--preset",
+            preset,
+            "--privacy-weight",
+            f"{privacy_weight:g}",
+            "--seed",
+            str(seed),
+        ]
+        words += ["--task-steps", str(task_steps)] * bool(task_steps)
+        make_folder(work)
+        make_folder(out)
+        with fitting.teamwork():
+            task = task_recipe.Plan(method, analyser, preset == Preset.FULL, patterns, privacy_weight, task_steps)
+            task_recipe.train_task(splits, task, ladder.Run(work, out, seed, shlex.join(words)))
+        return
     is_paper, sets = recipe.startswith("paper"), DataFolder(data or Path())
     words = ["--boxes", "BOXES", "--samples", f"{samples:g}"] if boxes else ["--data", "DATA", "--recipe", recipe]
     steps = {"apg": apg_steps, "imaging": imaging_steps, "joint": joint_steps, "embedder": embedder_steps}

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 from spid.config import BUILT_IN_MODELS, Runtime, model_parts
 from spid.errors import InputError, SpidError
 from spid.files import read_document, write_whole
-from spid.imaging.manifests import Entry, Manifest, Signature, StoredManifest
+from spid.imaging.manifests import Entry, Manifest, Signature, StoredManifest, TaskManifest
 from spid.imaging.runtime import Network, open_session, refuse_mixed_install
 
 MANIFEST = "manifest.json"
@@ -64,6 +64,11 @@ def first_manifest(model: str) -> Manifest:
     return read_manifest(bundle_folder(model_parts(model)[0]))
 
 
+def is_task(model: str) -> bool:
+    """Whether what `--model` names gives predictions in place of pictures."""
+    return isinstance(first_manifest(model), TaskManifest)
+
+
 def load_bundle(model: str, runtime: Runtime) -> Bundle[Manifest]:
     """Check the files of a bundle, or of several that `+` joins, and load them."""
     refuse_mixed_install()
@@ -71,6 +76,8 @@ def load_bundle(model: str, runtime: Runtime) -> Bundle[Manifest]:
     _, folder, first = parts[0]
     if others := [part for part, _, manifest in parts if manifest.policy != first.policy]:
         raise InputError(f"{parts[0][0]} and {others[0]} show different patterns; combine bundles of one policy")
+    if len(parts) > 1 and "apg" not in first.signatures:
+        raise InputError("task bundles cannot be combined, for their readings would add up; name one")
     return Bundle(
         "+".join("none" if part == "none" else manifest.name for part, _, manifest in parts),
         first,
@@ -126,5 +133,9 @@ def write_bundle(folder: Path, manifest: Manifest, models: Mapping[str, bytes]) 
         checksum = hashlib.sha256(models[role]).hexdigest()
         entries[role] = Entry(file=f"{role}.onnx", sha256=checksum, **signature.model_dump())
         write_whole(folder / entries[role].file, models[role])
-    text = manifest.model_copy(update={"networks": entries}).model_dump_json(indent=2)
-    write_whole(folder / MANIFEST, text.encode() + b"\n")
+    write_manifest(folder, manifest.model_copy(update={"networks": entries}))
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Replace a bundle's manifest."""
+    write_whole(folder / MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")

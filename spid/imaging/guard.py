@@ -35,7 +35,7 @@ def _sums(blocks: Ints) -> Run:
 
 
 class Guard:
-    """The only way in which a policy that masks reaches the rig.
+    """The only way in which a policy reaches the rig.
 
     With each new mask, one bright block that was open is closed. That *witness* must read dark before any pattern
     that relies on the mask, and again after them. This catches a mask that has failed open, and one that has not
@@ -133,6 +133,12 @@ class Guard:
         first = self._start_checked(shapes[~own], blocks[~own], int((~own).sum()), harmless)[0]()
         readings = first.interleaved(self.show(cells, shapes[own], blocks[own]), own)
         return lambda: readings[:cut], lambda: readings[cut:]
+
+    def show_unmasked(self, wholes: Ints) -> Readings:
+        """Show patterns that span the picture, and are safe as they are. The first serves as the control too."""
+        if not (self.unbroken and self._open.all()):
+            self._set_mask(self.rig.lit)
+        return self.rig.start([(wholes, np.zeros_like(wholes))], (int(wholes[0]), 0))[0]()
 
     def _needs_no_mask(self, cells: Bools, patterns: Ints) -> bool:
         return bool(((cells == self.rig.lit).all(axis=1) & self._open)[patterns > 0].all())

@@ -25,7 +25,6 @@ from spid.imaging.veiling import veiled
 _CHROMA_NOISE = 1.45  # of red or blue less luma, over that of luma, when three detectors are equally noisy
 _MEANS = 2  # the level of the cells' means
 _THINKING_S = 0.027  # the end of each round plays for this long while the next is decided
-_STILL_ROUNDS, _MOVING_ROUNDS = 2, 6
 
 
 @dataclass(frozen=True)
@@ -64,13 +63,13 @@ class Ladder:
     def expose(self, guard: Guard, config: Config) -> Exposure:
         first_pattern, reuse = guard.rig.shown, self._reuse
         climb = self._begin(guard, config.budget)
-        reuse.begin(climb, guard, config)
+        reuse.begin(climb, guard, config, self._memory.same_scene)
         look = partial(ask, self.bundle, climb, guard.rig.flat, config.privacy.strictness)
         verdict = self._verdict
         if not (verdict and reuse.kept.all() and verdict.strictness == config.privacy.strictness):
             verdict = look()
         number, tail = 0, list[_Playing]()
-        while (number := number + 1) <= (rounds := self._rounds(climb)):
+        while (number := number + 1) <= (rounds := reuse.rounds(climb, self.bundle.manifest.rounds)):
             left = reuse.allowance(climb, config.budget) - (guard.rig.shown - first_pattern)
             skip = np.broadcast_to(config.size <= FREQUENCIES * GRID, climb.precision.shape)
             for playing in tail:
@@ -89,11 +88,6 @@ class Ladder:
         filled, late = self._memory.end(verdict, climb.levels)
         develop = partial(self._develop, climb, verdict, cell_map(filled | ~climb.lit), guard.rig.flat, config.size)
         return Exposure(develop, late, still=not reuse.renewed(climb).any())
-
-    def _rounds(self, climb: Climb) -> int:
-        if not self._reuse.kept.any():
-            return self.bundle.manifest.rounds
-        return _MOVING_ROUNDS if self._reuse.renewed(climb).any() else _STILL_ROUNDS
 
     def _begin(self, guard: Guard, budget: int) -> Climb:
         """Read each block's sum, leaving out the cells under a blind."""

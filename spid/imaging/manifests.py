@@ -1,8 +1,8 @@
 """What a bundle's `manifest.json` holds, for each policy. docs/bundles.md describes the format."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, RootModel
+from pydantic import Field, RootModel, model_validator
 
 from spid.files import Strict
 from spid.imaging.geometry import GRID, PITCHES, SIZE
@@ -10,6 +10,12 @@ from spid.imaging.planes import PLANES
 
 RUNGS = len(PITCHES) - 1
 _PLANES, _RGB, _MAP = (PLANES, GRID, GRID), (3, SIZE, SIZE), (1, SIZE, SIZE)
+
+VIEW = 64
+"""Pixels across what a task bundle sees."""
+KERNEL, STRIDE, FEATURES = 100, 2, 32
+"""Its optical convolution, which is padded by half the kernel."""
+MOST_EVIDENCE_AUC = 0.675
 
 NEVER = 1 - 1e-15
 """A threshold that no APG reaches."""
@@ -94,7 +100,44 @@ class PaperManifest(_Manifest):
         return {"apg": Signature(inputs={"picture": _RGB}, output=_MAP)} | dict.fromkeys(self.stage_roles, stage)
 
 
-Manifest = LadderManifest | PaperManifest
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class TaskManifest(_Manifest):
+    policy: Literal["task"] = "task"
+    labels: Annotated[list[Name], Field(min_length=1, max_length=64)]
+    optics: Literal["convolution", "free-form"]
+    patterns: Annotated[int, Field(ge=2, le=FEATURES**2)]
+    evidence_auc: Annotated[float, Field(ge=0.5, le=1)] | None = None  # the highest that `spid eval` found
+    # For `spid eval`: the experiment, and the kind of network that its adversary should be.
+    wanted: Name
+    sensitive: Name
+    analyser: Name
+
+    @model_validator(mode="after")
+    def _one_pattern_a_feature(self) -> Self:
+        if self.is_convolution and self.patterns != FEATURES**2:
+            raise ValueError(f"a convolution has {FEATURES**2} patterns")
+        return self
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.optics == "convolution"
+
+    @property
+    def hides_identity(self) -> bool:
+        return self.evidence_auc is not None and self.evidence_auc <= MOST_EVIDENCE_AUC
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        weights = (1, KERNEL, KERNEL) if self.is_convolution else (self.patterns, VIEW, VIEW)
+        return {
+            "optics": Signature(inputs={}, output=weights),
+            "analyser": Signature(inputs={"readings": (self.patterns,)}, output=(len(self.labels),)),
+        }
+
+
+Manifest = LadderManifest | PaperManifest | TaskManifest
 
 
 class StoredManifest(RootModel[Manifest]):

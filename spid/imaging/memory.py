@@ -22,13 +22,18 @@ _LINGER = 2  # frames for which a blind stays up after that
 
 
 class Memory:
-    """Per-cell arrays are `[block, cell]`."""
+    """Per-cell arrays are `[block, cell]`.
+
+    Attributes:
+        same_scene: Whether this frame's sums look like the last one's.
+    """
 
     def __init__(self) -> None:
         self._sums = np.full(BLOCKS, np.nan)
         self._forget()
 
     def _forget(self) -> None:
+        self.same_scene = False
         cells = BLOCKS, CELLS
         self._ceilings, self._reached = np.full(cells, RUNGS), np.zeros(cells, int)
         self._held = np.zeros((*cells, RUNGS), bool)
@@ -44,7 +49,7 @@ class Memory:
         """Compare the sums of the `seen` blocks with earlier ones, and put blinds over targets that have moved."""
         light = np.where(seen, sums.values.mean(axis=0), np.nan)
         both = np.isfinite(light + self._sums)
-        changed = ~both & seen
+        changed, self.same_scene = ~both & seen, True
         if both.any():
             new, old = light[both], self._sums[both]
             changed[both], lighting = changed_sums(new[None], old[None], sums.variance[both])

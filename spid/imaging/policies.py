@@ -8,9 +8,10 @@ from spid.imaging.bundle import Bundle
 from spid.imaging.geometry import SIZE
 from spid.imaging.ladder import Ladder
 from spid.imaging.loop import Policy
-from spid.imaging.manifests import LadderManifest, Manifest, PaperManifest
+from spid.imaging.manifests import LadderManifest, Manifest, PaperManifest, TaskManifest
 from spid.imaging.paper import Paper
 from spid.imaging.rig import SoftOptics
+from spid.imaging.task import Task
 
 
 def make_policy(bundle: Bundle[Manifest], config: Config, soft: SoftOptics | None) -> Policy:
@@ -19,6 +20,8 @@ def make_policy(bundle: Bundle[Manifest], config: Config, soft: SoftOptics | Non
         return Ladder(cast(Bundle[LadderManifest], bundle))
     if config.size != SIZE:
         raise InputError(f"the bundle {bundle.name} works only at size {SIZE}; leave the size out")
+    if isinstance(bundle.manifest, TaskManifest):
+        return Task(cast(Bundle[TaskManifest], bundle), simulated=bool(soft))
     if config.paper.fresh and not soft:
         raise InputError(
             "fresh patterns add up to a picture of a face, so they are for the simulator; unset paper.fresh"

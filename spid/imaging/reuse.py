@@ -10,12 +10,13 @@ from spid.imaging.guard import Guard
 from spid.imaging.planes import NORMS, PLANES
 
 _LIGHTING_RANGE = 0.8, 1.25  # beyond this, the old readings' noise would no longer be what it is taken for
-_NEW_SCENE = 0.7  # of the blocks
 _COMPUTING_S = 0.5  # a generous allowance for the part of a frame in which nothing is shown
 _ROWS = np.arange(BLOCKS) // BLOCK_COLUMNS
 _UPKEEP = 400  # patterns for the sums and the checks of a frame
 _REFINING, _LEAST_REFINING = 0.04, 400  # a share of the budget, and patterns
-_MOVING = 0.5  # of a block's share of the budget; motion spoils fine planes, and they follow once it stops
+_MOVING = 0.2  # of a block's share of the budget; motion spoils fine planes, and they follow once it stops
+_SWEEPING = 6  # the power by which the whole budget comes back as nearly every block changes
+_STILL_ROUNDS, _MOVING_ROUNDS, _RENEWING_ROUNDS = 2, 4, 6
 
 
 class Reuse:
@@ -31,12 +32,12 @@ class Reuse:
         self._expired = np.zeros(BLOCKS, bool)
         self._expires_s: Floats = np.zeros(BLOCKS)
 
-    def begin(self, climb: Climb, guard: Guard, config: Config) -> None:
+    def begin(self, climb: Climb, guard: Guard, config: Config, same_scene: bool) -> None:
         """Fill in a climb that has only the blocks' sums so far."""
         last, self._last, rig = self._last, climb, guard.rig
         now_s, age_s = rig.clock.now(), config.video.max_age_s
         self.kept = np.zeros(BLOCKS, bool)
-        if last and guard.unbroken:
+        if last and guard.unbroken and same_scene:
             self._expired = self._expires_s < now_s + config.budget * rig.pattern_s + _COMPUTING_S
             same = (climb.lit == last.lit).all(axis=1)
             changed, lighting = changed_sums(
@@ -46,7 +47,6 @@ class Reuse:
                 _LIGHTING_RANGE,
             )
             self.kept[same] = ~changed & ~self._expired[same]
-            self.kept &= self.kept.mean() > 1 - _NEW_SCENE
             climb.take_over(last, self.kept, lighting)
         # The rows of a new scene expire in turn, so that no later frame has to measure everything.
         lives = 1 if self.kept.any() else (BLOCK_COLUMNS + 1 + _ROWS) / (2 * BLOCK_COLUMNS)
@@ -64,7 +64,14 @@ class Reuse:
 
     def allowance(self, climb: Climb, budget: int) -> int:
         """The patterns that this frame should take."""
-        if not self.kept.any():
-            return budget
-        share = np.where(self._expired, 1, _MOVING * self.renewed(climb)).mean()
-        return int(_UPKEEP + max(_REFINING * budget, _LEAST_REFINING) + share * budget)
+        return int(_UPKEEP + max(_REFINING * budget, _LEAST_REFINING) + self._share(climb) * budget)
+
+    def rounds(self, climb: Climb, most: int) -> int:
+        """The rounds that this frame should take. What moves needs few, for it goes on climbing once it stops."""
+        if self._share(climb) > 1 / 2:
+            return most
+        return _RENEWING_ROUNDS if self._expired.any() else _MOVING_ROUNDS if self._share(climb) else _STILL_ROUNDS
+
+    def _share(self, climb: Climb) -> float:
+        renewed = self.renewed(climb)
+        return float(max(np.where(self._expired, 1, _MOVING * renewed).mean(), (~self.kept).mean() ** _SWEEPING))

@@ -36,6 +36,13 @@ class Library:
     shapes: Bools = field(default_factory=lambda: np.ones((1, BLOCK * MIRRORS, BLOCK * MIRRORS), bool))
     wholes: Bytes = field(default_factory=lambda: np.zeros((0, SIZE * MIRRORS, SIZE * MIRRORS // 8), np.uint8))
 
+    @property
+    def brightest_whole(self) -> float:
+        """The most pixels' worth of mirrors that one of the `wholes` has on."""
+        return (
+            float(max((np.bitwise_count(whole.view(np.uint64)).sum() for whole in self.wholes), default=0)) / MIRRORS**2
+        )
+
 
 @dataclass(frozen=True)
 class Readings:

@@ -8,11 +8,12 @@ from contextlib import ExitStack, suppress
 
 import structlog
 
-from spid.addresses import control_address, own_endpoint
+from spid.addresses import control_address, own_endpoint, predictions_endpoint
 from spid.camera import Camera
 from spid.config import Config
 from spid.drivers.head import Vendors
 from spid.errors import CaptureError, InputError, SpidError
+from spid.imaging.bundle import is_task
 from spid.service.control import Reply, control_server
 from spid.service.health import Health
 from spid.service.publisher import Publisher
@@ -58,6 +59,7 @@ class Daemon:
             raise InputError("fresh patterns add up to a picture of a face, so the daemon has none; unset paper.fresh")
         self.config = config
         self.endpoint = config.endpoint or own_endpoint()
+        self._predictions = predictions_endpoint(self.endpoint) if is_task(config.model) else None
         self.health = Health()
         self.page: str | None = None
         self.on_ready: Callable[[], object] = lambda: None
@@ -96,6 +98,9 @@ class Daemon:
         with ExitStack() as stack, suppress(_InterruptedError):
             publisher = Publisher(self.endpoint, self.config.curve)
             stack.callback(publisher.close)
+            if self._predictions:  # the frames' socket stays bound and silent, so that no other daemon takes it
+                publisher = Publisher(self._predictions, self.config.curve)
+                stack.callback(publisher.close)
             address = control_address(self.endpoint, serving=True)
             stack.enter_context(in_thread("spid-control", control_server(address, self.submit)))
             if self.config.web.port is not None:
@@ -220,6 +225,7 @@ class Daemon:
         self.health.facts = {
             "name": self.config.name,
             "endpoint": self.endpoint,
+            "predictions_endpoint": self._predictions,
             "page": self.page,
             "rig": f"simulated ({self.config.rig})" if self._vendors.simulated else "real",
             "model": camera.bundle.name,

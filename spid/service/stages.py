@@ -7,6 +7,7 @@ import numpy as np
 
 from spid.arrays import Bytes, Floats, Ints
 from spid.config import Config
+from spid.imaging.bundle import is_task
 from spid.imaging.geometry import CELL, SIZE, as_image, enlarge, shrink
 from spid.recording import data_url, image_bytes, make_folder, save_frame
 from spid.service.daemon import Daemon, Stage
@@ -61,7 +62,7 @@ class Demo(Playlist):
 
     def __init__(self, paths: Sequence[Path], simulator: Simulator, out: Path | None) -> None:
         super().__init__(paths, simulator)
-        self._out = out
+        self._out, self._is_task = out, is_task(simulator.config.model)
         if out:
             make_folder(out)
         self._record: list[tuple[Showing, Floats]] = []
@@ -89,7 +90,7 @@ class Demo(Playlist):
             return None
         if not self._drawn or self._drawn[0] != seq:
             scene = as_image(shrink(last[1], last[1].shape[-1] // SIZE) / 255)
-            self._drawn = seq, {"scene": _url(scene), "rounds": self._rounds(last[2])}
+            self._drawn = seq, {"scene": _url(scene), "rounds": [] if self._is_task else self._rounds(last[2])}
         return self._drawn[1]
 
     def _rounds(self, record: list[tuple[Showing, Floats]]) -> list[dict[str, str]]:

@@ -77,7 +77,8 @@ class _Site:
         frame = self._health.frame
         reply: dict[str, object] = {"status": self._health.status()}
         if frame and (stamp := str(frame.header["time_ns"])) != request.query.get("after"):
-            reply |= {"stamp": stamp, "header": frame.header, "image": data_url(self._encode(frame, "PNG"))}
+            reply |= {"stamp": stamp, "header": frame.header}
+            reply["image"] = data_url(self._encode(frame, "PNG")) if frame.image.size else None
             reply["backstage"] = self._backstage(frame.header["seq"])
         return web.json_response(reply)
 
@@ -98,7 +99,7 @@ class _Site:
             await response.prepare(request)
             while True:
                 await asyncio.sleep(-loop.time() % (1 / _STREAM_RATE))
-                if (frame := self._health.frame) and self._health.status()["healthy"]:
+                if (frame := self._health.frame) and frame.image.size and self._health.status()["healthy"]:
                     jpeg = self._encode(frame, "JPEG")
                     head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)
                     await asyncio.wait_for(response.write(head + jpeg + b"\r\n"), _PATIENCE_S)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from spid.arrays import Floats
 from spid.clock import Clock
 from spid.config import Config, Fault
 from spid.drivers.head import Vendors
+from spid.errors import InputError
+from spid.imaging.bundle import is_task
 from spid.imaging.sampling import Bases, Segment, acquire
 from spid.sim.alp import SHORTEST_US, SimulatedAlp
 from spid.sim.board import Board
@@ -19,6 +22,7 @@ from spid.sim.scenes import Scene, white_target
 from spid.sim.tiles import Showing
 
 _GLARE_V = 20
+_TASK_WHITE_V = 0.12  # so that all 64 blocks at once stay inside 10 V
 
 
 class Simulator:
@@ -36,7 +40,7 @@ class Simulator:
         self.config = wired(config)
         self.on_readings: Callable[[Showing, Floats], None] | None = None
         self.on_weighing: Callable[[Bases, Segment], None] | None = None
-        physics, daq = physics_of(config), self.config.daq
+        physics, daq = physics_of(self.config), self.config.daq
         self._faults = Faults()
         self._planned = list(config.simulation.faults)
         self.board = Board(clock, self._faults, np.random.default_rng(config.simulation.seed))
@@ -104,8 +108,13 @@ class Simulator:
 
 
 def wired(config: Config) -> Config:
-    """The configuration, with a free input for the reference diode if the simulated rig has one."""
-    if config.daq.reference or not physics_of(config).reference_diode:
+    """The configuration, with a lower gain for a task bundle, and a free input for the rig's reference diode if any."""
+    physics = physics_of(config)
+    with suppress(InputError):  # whoever loads the bundle reports it
+        if "white_v" not in config.simulation.model_fields_set and is_task(config.model):
+            simulation = config.simulation.model_copy(update={"white_v": min(physics.white_v, _TASK_WHITE_V)})
+            config = config.model_copy(update={"simulation": simulation})
+    if config.daq.reference or not physics.reference_diode:
         return config
     free = next(f"ai{n}" for n in range(3, 8) if f"ai{n}" not in config.detectors)
     return config.model_copy(update={"daq": config.daq.model_copy(update={"reference": free})})

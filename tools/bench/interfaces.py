@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -17,6 +18,7 @@ from spid.client import Subscriber
 from spid.config import BUILT_IN_MODELS, Config, model_parts
 from spid.errors import SpidError
 from spid.files import write_whole
+from spid.imaging.bundle import is_task
 from spid.service.publisher import Publisher
 from spid.sim.scenes import open_scene
 from spid.testing import SimulatedCamera, free_endpoint
@@ -25,7 +27,7 @@ from spid.wire import Frame
 
 Figures = dict[str, float]
 _LATENCY_FRAMES = 200
-_PATIENCE_S = 600
+_PATIENCE_S, _LEAST_S = 600, 1
 _OWN_SOCKETS = {"endpoint", "curve", "web"}
 
 
@@ -63,10 +65,15 @@ def through_daemon(config: Config, files: list[Path], frames: int, afresh: bool 
     """The daemon with a subscriber, after its first frame. With `afresh`, every frame is that of a new scene."""
     settings, clock = config.model_dump(exclude_unset=True, exclude=_OWN_SOCKETS), Stopwatch(waits=True)
     settings |= {"video": {"max_age_s": 0}} if afresh else {}
-    with SimulatedCamera(files, clock=clock, **settings) as camera, Subscriber(camera.endpoint) as client:
+    with (
+        SimulatedCamera(files, clock=clock, **settings) as camera,
+        Subscriber(camera.endpoint, predictions=is_task(config.model)) as client,
+    ):
         first = client.receive(_PATIENCE_S).header
         start_s, start_cpu_s = clock.now(), time.process_time() - clock.simulator_s
-        headers = [client.receive(_PATIENCE_S).header for _ in range(frames)]
+        headers = list[dict[str, Any]]()
+        while len(headers) < frames or clock.now() < start_s + _LEAST_S:
+            headers.append(client.receive(_PATIENCE_S).header)
         seconds, cpu_s = clock.now() - start_s, time.process_time() - clock.simulator_s - start_cpu_s
         pattern_s = camera.command("status")["pattern_us"] * 1e-6
     period_s = seconds / (headers[-1]["seq"] - first["seq"])
@@ -84,7 +91,10 @@ def through_process(config: Config, files: list[Path]) -> Figures:
     settings["model"] = "+".join(
         p if p in BUILT_IN_MODELS else str(Path(p).resolve()) for p in model_parts(config.model)
     )
-    with tempfile.TemporaryDirectory() as folder, Subscriber(endpoint := free_endpoint()) as client:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Subscriber(endpoint := free_endpoint(), predictions=is_task(config.model)) as client,
+    ):
         write_whole(path := Path(folder, "spid.toml"), tomli_w.dumps(settings).encode())
         command = [
             sys.executable,

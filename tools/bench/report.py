@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from spid.config import Config
-from spid.imaging.bundle import first_manifest
+from spid.imaging.bundle import first_manifest, is_task
 from spid.imaging.geometry import SIZE
 from spid.imaging.manifests import LadderManifest
 from spid.progress import progress
@@ -52,7 +52,7 @@ def run_bench(
     stills = [path for path in files if path not in videos] or scene_files([demo_folder()])
     own = _every_interface(config, stills, frames)
     results: dict[str, object] = {"rig": f"{config.rig} (modelled)", **own}
-    for path in progress(videos, "Watching videos"):
+    for path in progress([] if is_task(config.model) else videos, "Watching videos"):
         results[f"video {path.name}"] = _rounded(on_video(config, path, seconds))
     if only:
         return results

@@ -1,7 +1,7 @@
 """Runs the studies of `spid eval`. Every picture comes from the product's own loop, drivers and ONNX models."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import getdoc
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub.errors import LocalEntryNotFoundError
 
-from spid.errors import SpidError
+from spid.errors import InputError, SpidError
 from spid.files import write_whole
 from spid.tools.datasets import MissingDataError
 from spid.tools.eval import baselines, detection, exposure, learners, plates, portraits, quality, solvers, watching
@@ -63,12 +63,16 @@ _TEST_ONLY = ("fairness", "detection")
 _ONLY_ON_REQUEST = ("published", "strictness", "own")
 
 
-def evaluate(lab: Lab, names: Sequence[str], out: Path) -> dict[str, object]:
-    """Run these studies, or all that the data and the installed judges allow. Write the JSON and the report after each.
+def evaluate(
+    lab: Lab, names: Sequence[str], out: Path, studies: Mapping[str, Callable[[Lab], Findings]] = STUDIES
+) -> dict[str, object]:
+    """Run the named `studies`, or all that the data and the judges allow. Write the JSON and the report after each.
 
     Raises:
         SpidError: If the harness fails a check of itself.
     """
+    if unfit := [name for name in names if name not in studies]:
+        raise InputError(f"the study {unfit[0]} is not for this kind of bundle; choose from {', '.join(studies)}")
     lab = replace(lab, with_baselines=not names or "baselines" in names)
     camera = lab.studio.camera
     results: dict[str, object] = {
@@ -81,8 +85,8 @@ def evaluate(lab: Lab, names: Sequence[str], out: Path) -> dict[str, object]:
         "limit": lab.limit,
     }
     settings, sections, skipped = dict(results), [], dict[str, str]()
-    for name in names or [name for name in STUDIES if name not in _ONLY_ON_REQUEST]:
-        study = STUDIES[name]
+    for name in names or [name for name in studies if name not in _ONLY_ON_REQUEST]:
+        study = studies[name]
         try:
             if lab.tuning and name in _TEST_ONLY:
                 raise MissingDataError(f"the study {name} has no tuning split; leave out --tuning")

@@ -95,7 +95,8 @@ def _similarities(
     return np.asarray(to_other)
 
 
-def _seeded_pairs(lab: Lab, count: int, kinds: Sequence[bool]) -> list[list[Portrait]]:
+def seeded_pairs(lab: Lab, count: int, kinds: Sequence[bool]) -> list[list[Portrait]]:
+    """So many pairs, in equal parts of these kinds: of one person, or of two."""
     pairs = lab.data.celeba_pairs() if lab.tuning else lab.data.lfw_pairs()
     shuffled = [pairs[n] for n in np.random.default_rng(0).permutation(len(pairs))]
     chosen = [pair for same in kinds for pair in [p for p in shuffled if p[2] == same][: max(count // len(kinds), 1)]]
@@ -109,7 +110,7 @@ def watching(lab: Lab, moving: bool) -> Findings:
     with its exact path known. A match is the judge's cosine between the evidence and the photo itself.
     """
     findings, marks, name = Findings(), (1, 10, 100), "moving" if moving else "still"
-    pairs = _seeded_pairs(lab, min(lab.limit or _PAIRS, _PAIRS), (True, False))
+    pairs = seeded_pairs(lab, min(lab.limit or _PAIRS, _PAIRS), (True, False))
     scores, same = _similarities(lab, pairs, marks, moving, findings), np.arange(len(pairs)) < len(pairs) / 2
     for mark, own in zip(marks, scores, strict=True):
         findings.add_auc(f"{name}_after_{mark}", own, same)
@@ -120,7 +121,7 @@ def watching(lab: Lab, moving: bool) -> Findings:
 def staring(lab: Lab) -> Findings:
     """The judge's cosine between the evidence and the clear face itself, after 1 and 1,000 frames."""
     findings, marks = Findings(), (1, 1000)
-    faces = _seeded_pairs(lab, min(lab.limit or _FACES, _FACES), (True,))
+    faces = seeded_pairs(lab, min(lab.limit or _FACES, _FACES), (True,))
     for moving in (False, True):
         _similarities(lab, faces, marks, moving, findings)
     return findings

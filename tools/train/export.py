@@ -54,6 +54,19 @@ def _store_weights_as_halves(model: onnx.ModelProto) -> None:
         del node.metadata_props[:]  # stack traces, with this machine's paths
 
 
+def export_constant(role: str, value: Floats) -> bytes:
+    """An ONNX file that has no input, and gives `value`."""
+    stored, output = (
+        numpy_helper.from_array(value[None], "value"),
+        helper.make_tensor_value_info(role, TensorProto.FLOAT, [1, *value.shape]),
+    )
+    graph = helper.make_graph([helper.make_node("Identity", ["value"], [role])], role, [], [output], [stored])
+    data: bytes = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9
+    ).SerializeToString()
+    return data
+
+
 def export_network(
     role: str, network: nn.Module, signature: Signature, examples: Mapping[str, Floats], tolerance: float
 ) -> bytes:
