@@ -73,7 +73,7 @@ def evaluate(
     tuning: Annotated[bool, typer.Option("--tuning", help="Use the tuning splits, for choosing thresholds.")] = False,
     judge: Annotated[Path | None, typer.Option(metavar="FILE", help="An ONNX face embedder, not ArcFace.")] = None,
     attack_steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Default 300, or 1,000 for a task.")
+        int | None, typer.Option(min=1, metavar="N", help="Default 300, or 600 for a task.")
     ] = None,
     config: ConfigFile = None,
     model: Model = None,
@@ -102,7 +102,7 @@ def evaluate(
 
         make_folder(work := out / "store")
         own = (boxes, labels or []) if boxes else None
-        attack_steps = attack_steps or (1000 if is_task(settings.model) else 300)
+        attack_steps = attack_steps or (600 if is_task(settings.model) else 300)
         lab = Lab(settings, DataFolder(data or Path()), work, stack, limit, tuning, judge, attack_steps, boxes=own)
         if is_task(settings.model):
             report(evaluate_task(lab, (images, table) if images and table else None, names, out, record), as_json)

@@ -77,7 +77,7 @@ def train(
     sensitive: Annotated[str | None, typer.Option(metavar="COLUMN", help="With --csv: what to hide.")] = None,
     method: Annotated[Method, typer.Option(help="For a task: free-form patterns, or a kernel.")] = Method.FREE_FORM,
     analyser: Annotated[Analyser, typer.Option(help="For a task's kernel.")] = Analyser.VGG11,
-    patterns: Annotated[int, typer.Option(min=2, max=64, help="For a task: how many free-form patterns.")] = 3,
+    patterns: Annotated[int, typer.Option(min=2, max=64, help="For a task: how many free-form patterns.")] = 2,
     privacy_weight: Annotated[float, typer.Option(min=0, max=1000, help="For a task: the paper's lambda.")] = 1,
     task_steps: Steps = None,
     work: Annotated[Path, typer.Option(metavar="DIR", help="For checkpoints, to resume from.")] = Path("runs"),

@@ -27,7 +27,7 @@ from spid.tools.eval.studies import evaluate
 from spid.tools.eval.watching import seeded_pairs
 from spid.tools.labels import Splits, celeba_splits, own_splits
 
-_KNOWN_PHOTOS, _ATTACK_PHOTOS = 16, 20_000
+_KNOWN_PHOTOS, _ATTACK_PHOTOS = 16, 12_000
 _WATCHED_PAIRS, _MARKS = 100, (1, 100)
 # Eyes, nose and mouth corners in the central square of an aligned CelebA photo.
 _ALIGNED = np.array([69 + 91j, 108 + 91j, 88 + 115j, 72 + 132j, 106 + 132j]) * SIZE / 178

@@ -13,7 +13,7 @@ _PERIOD = 2 * VIEW  # long enough that the transform's wrapping touches only the
 _VGG11 = (64,), (128,), (256, 256), (512, 512), (512, 512)
 # Expansion, channels, repeats and stride.
 _MOBILENET = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)
-_HIDDEN = 64
+_HIDDEN, _PINHOLE = 64, 4
 
 
 class Kernel(nn.Module):
@@ -23,7 +23,8 @@ class Kernel(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.weights = nn.Parameter(torch.rand(1, KERNEL, KERNEL))
+        # From a random kernel, the features are so jumbled that a short training gets nowhere.
+        self.weights = nn.Parameter(functional.pad(torch.ones(1, _PINHOLE, _PINHOLE), ((KERNEL - _PINHOLE) // 2,) * 4))
 
     def shown(self) -> Tensor:
         """The weights as a bundle holds them."""
@@ -103,13 +104,14 @@ def _vgg11(width: float) -> list[nn.Module]:
 
 
 def _mobilenet(width: float) -> list[nn.Module]:
+    """The first convolution has no stride, for the map is small. A narrow network has one block in each stage."""
     inputs = round(32 * width)
-    layers: list[nn.Module] = [normed(1, inputs, 3, 2), nn.ReLU6()]
+    layers: list[nn.Module] = [normed(1, inputs, 3), nn.ReLU6()]
     for expansion, channels, repeats, stride in _MOBILENET:
-        for repeat in range(repeats):
+        for repeat in range(repeats if width == 1 else 1):
             layers.append(_Inverted(inputs, inputs := round(channels * width), expansion, 1 if repeat else stride))
     last = round(1280 * width)
-    return [*layers, normed(inputs, last, 1), nn.ReLU6(), nn.Flatten(), nn.Linear(last, 2)]
+    return [*layers, normed(inputs, last, 1), nn.ReLU6(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(last, 2)]
 
 
 def _perceptron(widths: list[int]) -> list[nn.Module]:

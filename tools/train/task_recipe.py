@@ -20,11 +20,11 @@ from spid.tools.train.task_networks import FreeForm, Kernel, classifier
 
 RATE, BATCH = 0.002, 32
 SMALL_WIDTH = 1 / 8
-_SMALL_STEPS, _FULL_EPOCHS = 1000, 100
+_SMALL_STEPS, _FULL_EPOCHS = 600, 100
 _FREE_STEPS, _FREE_BATCH = 4000, 256
 _ADVERSARY_STEPS = 2
 _MARGIN = 2  # between standardised feature maps; unrelated ones lie 1.41 apart
-_NOISE = 0.3  # of a reading, in white pixels of the view: about twice the `lab` rig's
+_NOISE, _DARK = 0.01, 4  # a reading's noise goes with the root of its light and this: about twice the `lab` rig's
 _AXIS = torch.linspace(-1, 1, VIEW, device=DEVICE)
 _FALL_OFF = (_AXIS[:, None] ** 2 + _AXIS**2) / 2
 
@@ -38,7 +38,7 @@ class Plan:
     method: str
     analyser: str
     full: bool = False
-    patterns: int = 3
+    patterns: int = 2
     weight: float = 1
     steps: int | None = None
 
@@ -88,7 +88,7 @@ def _lesson(hybrid: Hybrid, adversary: nn.Module, plan: Plan, draw: Batches) -> 
     def read() -> tuple[Tensor, Tensor]:
         views, labels = draw()
         readings = hybrid.optics(views)
-        return readings + _NOISE * torch.randn_like(readings), labels
+        return readings + _NOISE * (readings.detach().abs() + _DARK).sqrt() * torch.randn_like(readings), labels
 
     def lesson() -> dict[str, Tensor]:
         hybrid.optics.weights.data.clamp_(0, 1)
