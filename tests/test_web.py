@@ -122,3 +122,11 @@ def test_the_demo_page_in_a_browser(tmp_path, start, browser, stand_in):
     demo.kill()
     wait_until(lambda: page("$('state').textContent") == "unreachable")
     assert page("$('notice').checkVisibility() && $('notice').textContent").startswith("Stale")
+
+
+def test_the_page_shows_predictions(browser):
+    with SimulatedCamera(COFFEE, model="smile", web={"port": 0}) as camera:
+        browser.get(camera.page)
+        assert wait_until(lambda: browser.execute_script("return $('predictions').textContent")).startswith("smiling: ")
+        assert not browser.execute_script("return $('caption').checkVisibility()")
+        assert [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"] == []
