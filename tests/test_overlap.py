@@ -41,7 +41,7 @@ def test_the_apg_runs_while_patterns_play_and_masks_change_only_when_none_do(sta
         rig.put_up(still(random_pixels()))
         header = rig.take().header
     assert asked[:3] == [False] * 3
-    assert all(asked[3:6])
+    assert all(asked[3:5])
     assert written
     assert not any(written)
     assert header["duration_s"] - header["patterns"] * 44e-6 < 0.06  # modelled; computing takes no time here

@@ -92,7 +92,7 @@ def test_the_feedback_counts_are_those_of_table_5(tmp_path, mocker):
     for k in (1.5, 2, 4, 8, 16):
         with studio(model, colour=True, rate=0.5, paper={"k": k}) as rig:
             apg, manifest = rig.camera.bundle.apgs[0]
-        rig.camera.bundle.apgs[0] = (runs := mocker.Mock(wraps=apg)), manifest
+            rig.camera.bundle.apgs[0] = (runs := mocker.Mock(wraps=apg)), manifest
             rig.take()
         counts.append(runs.call_count)
         assert feedback_rows(k, 512) == [i for i in range(1, 512) if i in {int(k**n) for n in range(20)}]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import AFRESH, COFFEE, HELD, coarse_pixels, psnr, random_pixels, still, studio
+from helpers import AFRESH, COFFEE, HELD, ROCKET, coarse_pixels, psnr, random_pixels, still, studio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -102,3 +102,13 @@ def test_nothing_of_a_dropped_frame_is_used_again(stand_in):
                 assert rig.take().header["patterns"] > 4000, kind
             assert worst_error(rig.take(), WALL) <= 3, kind
     assert dropped > len(kinds)
+
+
+def test_a_thing_that_has_stopped_moving_becomes_as_sharp_as_in_a_new_scene():
+    truth = open_scene(ROCKET, colour=False).pixels[0].astype(np.uint8)
+    (before := truth.copy())[64:224, 96:160] = 40
+    with studio("face") as rig:
+        afresh = see(rig, truth)
+        see(rig, before, 2)
+        settled, place = see(rig, truth, 12), np.s_[64:224, 96:160]
+    assert psnr(settled.image[place], truth[place]) > psnr(afresh.image[place], truth[place]) - 1

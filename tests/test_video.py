@@ -103,7 +103,7 @@ def test_a_moving_face_is_not_lit_again_and_leaves_no_ghost(colour):
         assert looks[-1][1].mask.mean() < 0.25
         (empty := photo.copy())[:150, 40:190] = photo[10, 200]
         rig.simulator.put_up(Still(Image.fromarray(empty), colour))
-        assert not [rig.take() for _ in range(5)][-1].mask[enlarge(face, CELL)].any()
+        assert not [rig.take() for _ in range(24)][-1].mask[enlarge(face, CELL)].any()
 
 
 def test_another_scene_starts_afresh():
@@ -119,10 +119,22 @@ def test_a_change_of_light_lifts_no_ceiling_but_a_slow_movement_does():
     memory, light, nothing = Memory(), np.linspace(200, 800, BLOCKS), np.zeros((BLOCKS, CELLS, 5), np.float32)
     memory.begin(Readings(light[None], np.zeros(BLOCKS)), SEEN)
     memory.end(
-        Verdict([(nothing + 0.5, Thresholds(hold=(0.2,) * 5, fill=0.9, late=0.9))]), np.zeros((BLOCKS, CELLS), int)
+        Verdict([(nothing + 0.5, Thresholds(hold=(0.2,) * 5, fill=0.9, late=0.9))]), np.zeros((BLOCKS, CELLS), int), 1
     )
     held = []
     for step in range(4):
         memory.begin(Readings(1.2 * light[None] + 1.5 * step * (np.arange(BLOCKS) == 0), np.zeros(BLOCKS)), SEEN)
         held.append(memory.risk(Verdict([]))[[0, -1], 0, 0].tolist())
     assert held == [[2, 2]] * 3 + [[0, 2]]
+
+
+def test_a_face_that_has_stopped_gets_one_more_coarse_look_and_no_others():
+    photo, face = np.asarray(Image.open(ASTRONAUT).resize((256, 256))), cells_under([(104, 48, 128, 80)])
+    with studio("face") as rig:
+        for shift in (0, 3, 5, 2):
+            pitches(rig, still(np.roll(photo, shift, 1)))
+        evidence = rig.gather_evidence()
+        seen = [[rig.take() for _ in range(frames)] and evidence.pitches()[face] for frames in (15, 10, 30)]
+    assert not seen[0].any()
+    assert seen[1].min() >= 8
+    assert np.array_equal(seen[1], seen[2])

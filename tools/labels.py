@@ -51,7 +51,10 @@ class Labelled:
         names = zlib.crc32(ascii([(str(p), p.stat().st_mtime) for p in self.paths]).encode())
         if not (path := cache / f"views-{names:08x}.npy").exists():
             photos = (open_photo(p).convert("L") for p in progress(self.paths, "Preparing photos"))
-            np.save(encoded := io.BytesIO(), [ImageOps.fit(p, (VIEW, VIEW), Image.Resampling.BOX) for p in photos])
+            np.save(
+                encoded := io.BytesIO(),
+                [np.asarray(ImageOps.fit(p, (VIEW, VIEW), Image.Resampling.BOX)) for p in photos],
+            )
             write_whole(path, encoded.getvalue())
         views: Bytes = np.load(path)
         return views

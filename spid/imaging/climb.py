@@ -54,7 +54,7 @@ class Order:
 
 def safe_levels(risk: Floats) -> Ints:
     """The finest level of each cell whose `risk`, as for `Climb.permits`, is under the threshold."""
-    levels: Ints = (risk < 1) @ np.ones(risk.shape[-1], np.int8)
+    levels: Ints = (risk < 1).view(np.int8) @ np.ones(risk.shape[-1], np.int8)
     return levels
 
 

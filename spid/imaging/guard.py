@@ -105,8 +105,7 @@ class Guard:
         """`[block]`: the one, if any, whose `patterns` should wait so that it can be the witness. It saves a mask."""
         if self._bright.sum() < _ENOUGH_WITNESSES or self._needs_no_mask(cells, patterns):
             return _NO_BLOCKS
-        witness: Bools = self._choose_witness(patterns) == _EVERY_BLOCK
-        return witness
+        return np.asarray(np.equal(self._choose_witness(patterns), _EVERY_BLOCK))
 
     def show(self, cells: Bools, shapes: Ints, blocks: Ints) -> Readings:
         """Show each shape on its block, with only `cells`, `[block, cell]`, open."""

@@ -81,11 +81,13 @@ class Ladder:
             if (tail or started) and not only_checked:
                 verdict = look()
             tail = started[1:]
-        restarts = climb.restarts.sum()
+        levels = climb.levels.copy()
         for playing in tail:
             playing.land(climb)
-        self._verdict = verdict = look() if climb.restarts.sum() > restarts else verdict
-        filled, late = self._memory.end(verdict, climb.levels)
+        self._verdict = verdict = verdict if np.array_equal(levels, climb.levels) else look()
+        filled, late = self._memory.end(
+            verdict, climb.levels, (rounds - reuse.kept.any()) / self.bundle.manifest.rounds
+        )
         develop = partial(self._develop, climb, verdict, cell_map(filled | ~climb.lit), guard.rig.flat, config.size)
         return Exposure(develop, late, still=not reuse.renewed(climb).any())
 

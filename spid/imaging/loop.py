@@ -115,6 +115,8 @@ class Loop:
         def develop() -> Frame:
             content = exposure.develop()
             header = fields | {"duration_s": round(rig.clock.now() - start, 6)}
-            return make_prediction(content, **header) if isinstance(content, dict) else make_frame(*content, **header)
+            if isinstance(content, dict):
+                return make_prediction(content, **header)
+            return make_frame(content[0], content[1], **header)
 
         return develop

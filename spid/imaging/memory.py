@@ -19,6 +19,12 @@ _QUORUM = 12  # blocks, to judge that by
 _STICKINESS = 3  # how much safer than usual a cell must look if the last frame held it
 _FOLLOWING = 0.35  # under a blind, a target counts as still there at these odds
 _LINGER = 2  # frames for which a blind stays up after that
+_CALM = 20  # still frames after which it comes down anyway, for the APG can imagine a target under it for ever
+
+
+def _beside(blocks: Bools) -> Bools:
+    """`[block, cell]`: the cells of these blocks and of their neighbours."""
+    return grown(blocks.reshape(-1, BLOCK_COLUMNS), 1).reshape(-1, 1).repeat(CELLS, axis=1)
 
 
 class Memory:
@@ -38,7 +44,7 @@ class Memory:
         self._ceilings, self._reached = np.full(cells, RUNGS), np.zeros(cells, int)
         self._held = np.zeros((*cells, RUNGS), bool)
         self._late, self._changed, self._around_targets = (np.zeros(cells, bool) for _ in range(3))
-        self._frames_left = np.zeros(cells, int)
+        self._frames_left, self._calm, self._progress = np.zeros(cells, int), np.zeros(cells), np.zeros(cells)
 
     @property
     def blind(self) -> Bools:
@@ -57,10 +63,15 @@ class Memory:
             if changed[both].sum() >= _QUORUM and new @ old < _SAME_SCENE * np.sqrt((new @ new) * (old @ old)):
                 self._forget()
             self._sums *= lighting.item()
+        stirred = changed & both
+        for _ in range(BLOCK_COLUMNS * (not seen.all())):  # a movement at the edge of a blind counts for all of it
+            stirred |= _beside(stirred)[:, 0] & ~seen
+        self._calm = np.where(_beside(stirred), 0, self._calm + 1)
         # An unchanged block keeps its old sum, so that a slow movement adds up to a change.
         self._sums = np.where(changed | ~seen, light, self._sums)
-        self._changed = grown(changed.reshape(-1, BLOCK_COLUMNS), 1).reshape(-1, 1).repeat(CELLS, axis=1)
-        self._frames_left[self._around_targets & self._changed & ~self.blind] = _LINGER
+        self._changed = _beside(changed)
+        self._frames_left[self._around_targets & _beside(changed & both) & ~self.blind] = _LINGER
+        self._frames_left[self._calm >= _CALM] = 0
         self._ceilings[self._changed], self._reached[self._changed], self._late[self._changed] = RUNGS, 0, False
 
     def risk(self, verdict: Verdict) -> Floats:
@@ -68,8 +79,11 @@ class Memory:
         risk = verdict.hold * np.where(self._held & self._changed[..., None], np.float32(_STICKINESS), 1)
         return np.where(self._ceilings[..., None] > np.arange(RUNGS), risk, np.maximum(risk, 2))
 
-    def end(self, verdict: Verdict, levels: Ints) -> tuple[Bools, bool]:
-        """Take in a frame's last verdict. Give the cells to fill, and whether a new target was found too late."""
+    def end(self, verdict: Verdict, levels: Ints, progress: float) -> tuple[Bools, bool]:
+        """Take in a frame's last verdict. Give the cells to fill, and whether a new target was found too late.
+
+        `progress` is the share of a new scene's rounds that the frame had. Ceilings come once that adds up to 1.
+        """
         late, blind, safe = verdict.found_late(levels), self.blind, verdict.safe_levels
         is_new = bool((late & ~cell_list(grown(cell_map(self._late), 1))).any())
         self._late |= late
@@ -79,7 +93,9 @@ class Memory:
         there = verdict.odds > np.where(blind, _FOLLOWING, 1)[..., None]
         self._around_targets = cell_list(grown(cell_map(any_of(there)), 1) | grown(cell_map(there[..., LARGE]), 2))
         # Later frames refine what is still, but never wear away the edge of a target.
-        highest = np.where(self._around_targets, self._reached, np.maximum(safe, self._reached))
+        self._progress = np.where(self._changed, 0, self._progress) + progress
+        highest = np.where(self._progress >= 1, np.maximum(safe, self._reached), RUNGS)
+        highest = np.where(self._around_targets, self._reached, highest)
         self._ceilings = np.where(blind, RUNGS, np.minimum(self._ceilings, np.where(late, safe, highest)))
         followed = self._around_targets & cell_list(grown(cell_map(blind), 4))
         self._frames_left = np.where(followed, _LINGER, (self._frames_left - 1).clip(0))

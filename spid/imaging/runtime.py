@@ -100,7 +100,7 @@ class Network:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         arguments = session, self.provider, self._jobs
         threading.Thread(target=_serve, args=arguments, name=f"spid-model-{name}", daemon=True).start()
-        weakref.finalize(self, self._jobs.put, None).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, self._jobs.put, None).atexit = False
 
     def __call__(self, **inputs: Floats) -> Floats:
         """Run on one sample. Inputs and output leave out the batch axis.

@@ -103,8 +103,12 @@ def choose(
 
 
 def least_needed(order: Order, gain: Floats, patterns: int) -> Bools:
-    """`[block, plane]`: the order's detail that gains least, in about so many patterns and at most half of all."""
-    blocks, planes = np.nonzero(order.planes & (order.levels > 2)[:, None])
+    """`[block, plane]`: the order's detail that gains least, in about so many patterns and at most half of all.
+
+    It leaves each block a plane of its finest level, so that no rung is climbed unseen.
+    """
+    finest = (order.planes * PLANE_LEVELS).argmax(axis=1)[:, None] == np.arange(PLANES)
+    blocks, planes = np.nonzero(order.planes & ~finest)
     costs = order.codes.sum(axis=1)[blocks]
     ranked = np.argsort((gain[blocks, :, planes] * order.cells[blocks]).sum(axis=1) / costs, kind="stable")
     ranked = ranked[costs[ranked].cumsum() <= min(patterns, order.patterns.sum() // 2)]

@@ -21,6 +21,8 @@ _SHORTEST_ROUND = 60  # patterns; shorter plays are checks of the mask
 _PITCH_COLOURS = {0: (0, 0, 0), 32: (110, 10, 40), 16: (200, 30, 50), 8: (240, 130, 50), 4: (245, 220, 120)}
 _PITCH_COLOURS |= {2: (170, 215, 225), 1: (240, 248, 250)}
 
+_Take = tuple[int, Floats, list[tuple[Showing, Floats]]]  # a frame's number, its scene, and its readings
+
 
 def pitch_picture(pitches: Ints) -> Bytes:
     """How finely each cell was measured, from dark red (coarsest) to white."""
@@ -66,8 +68,8 @@ class Demo(Playlist):
         if out:
             make_folder(out)
         self._record: list[tuple[Showing, Floats]] = []
-        self._last: tuple[int, Floats, list[tuple[Showing, Floats]]] | None = None
-        self._next = self._last
+        self._last: _Take | None = None
+        self._next: _Take | None = None
         self._drawn: tuple[int, dict[str, object]] | None = None
 
     def before_frame(self) -> None:

@@ -16,7 +16,7 @@ from spid.tools.bench.stopwatch import Stopwatch
 
 def _watch(config: Config, path: Path, seconds: float) -> tuple[float, float, int]:
     """The mean PSNR outside the mask against the scene in the middle of each frame; the masked share; the frames."""
-    clock, rows = Stopwatch(waits=False), []
+    clock, rows = Stopwatch(waits=False), list[tuple[float, float]]()
     with Studio(config, clock) as studio, closing(scenes.Video(path, config.colour)) as truth:
         studio.put_up(scenes.Video(path, config.colour))
         start_s = clock.now()

@@ -37,7 +37,7 @@ def _watch(lab: Lab, image: Image.Image, marks: Sequence[int] = (1,)) -> tuple[A
     """The first frame's `chance`, and the grey `readings` after each number of frames."""
     lab.studio.put_up(Still(image, lab.config.colour))
     (evidence := TaskEvidence(lab.studio.simulator)).listen()
-    chances, readings = [], []
+    chances, readings = list[float](), []
     for count in range(1, marks[-1] + 1):
         chances += lab.studio.take().predictions.values()
         if count in marks:
@@ -102,7 +102,10 @@ class TaskStudies:
         """
         findings, pairs = Findings(), chosen_pairs(lab)
         photos = {path: open_portrait(lab, path) for path in progress(photos_of(pairs), "Opening faces")}
-        sides, same = [[photos[pair[n]] for pair in pairs] for n in (0, 1)], np.array([pair[2] for pair in pairs])
+        sides, same = (
+            [[photos[a] for a, _, _ in pairs], [photos[b] for _, b, _ in pairs]],
+            np.array([pair[2] for pair in pairs]),
+        )
         for framing in ("whole", "aligned"):
             first, second = (self._describe(self.attackers, side, framing == "aligned")[0] for side in sides)
             clear = np.array([lab.embed(photo.clear, photo.landmarks) for photo in sides[1]])

@@ -115,7 +115,8 @@ def _mobilenet(width: float) -> list[nn.Module]:
 
 
 def _perceptron(widths: list[int]) -> list[nn.Module]:
-    return [layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.ReLU(True))][:-1]
+    layers: list[nn.Module] = [layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.ReLU(True))]
+    return layers[:-1]
 
 
 def classifier(kind: str, patterns: int, width: float, hostile: bool = False) -> nn.Module:
