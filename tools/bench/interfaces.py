@@ -61,10 +61,10 @@ def through_capture(config: Config, files: list[Path], frames: int) -> tuple[Fig
     return figures | {name: float(np.median(row)) for name, row in rows.items() if max(row) > 0}, frame
 
 
-def through_daemon(config: Config, files: list[Path], frames: int, afresh: bool = True) -> Figures:
-    """The daemon with a subscriber, after its first frame. With `afresh`, every frame is that of a new scene."""
+def through_daemon(config: Config, files: list[Path], frames: int, video_s: float = 0) -> Figures:
+    """The daemon with a subscriber, after its first frame. Every frame is afresh, unless it watches for `video_s`."""
     settings, clock = config.model_dump(exclude_unset=True, exclude=_OWN_SOCKETS), Stopwatch(waits=True)
-    settings |= {"video": {"max_age_s": 0}} if afresh else {}
+    settings |= {} if video_s else {"video": {"max_age_s": 0}}
     with (
         SimulatedCamera(files, clock=clock, **settings) as camera,
         Subscriber(camera.endpoint, predictions=is_task(config.model)) as client,
@@ -72,7 +72,7 @@ def through_daemon(config: Config, files: list[Path], frames: int, afresh: bool 
         first = client.receive(_PATIENCE_S).header
         start_s, start_cpu_s = clock.now(), time.process_time() - clock.simulator_s
         headers = list[dict[str, Any]]()
-        while len(headers) < frames or clock.now() < start_s + _LEAST_S:
+        while len(headers) < frames or clock.now() < start_s + max(video_s, _LEAST_S):
             headers.append(client.receive(_PATIENCE_S).header)
         seconds, cpu_s = clock.now() - start_s, time.process_time() - clock.simulator_s - start_cpu_s
         pattern_s = camera.command("status")["pattern_us"] * 1e-6

@@ -12,7 +12,6 @@ from spid.imaging.manifests import LadderManifest
 from spid.progress import progress
 from spid.sim.scenes import Video, demo_folder, open_scene, scene_files
 from spid.tools.bench.interfaces import Figures, through_capture, through_client, through_daemon, through_process
-from spid.tools.bench.video import on_video
 
 _SMALL = 64
 
@@ -50,14 +49,20 @@ def run_bench(
     files = scene_files(scenes or [demo_folder()])
     videos = [path for path in files if _is_video(path)]
     stills = [path for path in files if path not in videos] or scene_files([demo_folder()])
+    has_extra = all(map(find_spec, ("torch", "onnxscript", "deface")))
     own = _every_interface(config, stills, frames)
     results: dict[str, object] = {"rig": f"{config.rig} (modelled)", **own}
     for path in progress([] if is_task(config.model) else videos, "Watching videos"):
-        results[f"video {path.name}"] = _rounded(on_video(config, path, seconds))
+        figures = {name.removeprefix("daemon_"): v for name, v in through_daemon(config, [path], 1, seconds).items()}
+        if has_extra:
+            from spid.tools.bench.video import video_quality
+
+            figures |= video_quality(config, path, seconds)
+        results[f"video {path.name}"] = _rounded(figures)
     if only:
         return results
     results["variants"] = {name: _every_interface(other, stills, frames) for name, other in _variants(config).items()}
-    if not all(map(find_spec, ("torch", "onnxscript", "deface"))):
+    if not has_extra:
         return results | {"paper": 'not run; it needs the "train" extra'}
     from spid.tools.bench.paper import paper_method
 
