@@ -24,6 +24,7 @@ from spid.files import validate, write_whole
 from spid.imaging.bundle import MANIFEST, bundle_folder
 from spid.imaging.geometry import as_image
 from spid.sim.evidence import Evidence
+from spid.sim.gathering import new_evidence
 from spid.sim.scenes import Still
 from spid.tools.datasets import DataFolder
 from spid.tools.eval.judge import Judge
@@ -133,10 +134,10 @@ class Lab:
         write_whole(path, encoded.getvalue())
         return arrays
 
-    def shoot(self, image: Image.Image) -> tuple[Frame, Evidence]:
-        """One frame of a separate scene, and its evidence."""
+    def shoot(self, image: Image.Image, recorded: bool = True) -> tuple[Frame, Evidence]:
+        """One frame of a separate scene, and its evidence, which is empty unless it is `recorded`."""
         self.studio.put_up(Still(image, self.config.colour))
-        evidence = self.studio.gather_evidence()
+        evidence = self.studio.gather_evidence() if recorded else new_evidence(self.studio.simulator)
         return self.studio.take(), evidence
 
     def capture(self, image: Image.Image, *extras: str) -> Arrays:
@@ -145,7 +146,7 @@ class Lab:
 
         def part(name: str) -> Arrays:
             if not shots:
-                shots.append(self.shoot(image))
+                shots.append(self.shoot(image, bool(extras)))
             frame, evidence = shots[0]
             if name == "published":
                 return {name: frame.image, "mask": frame.mask}
