@@ -62,10 +62,6 @@ class DataFolder:
         """FairFace's training photos, if the folder has them."""
         return [Photo(path, FAIRFACE_BOX[None]) for path in sorted(self.root.glob("fairface/train/*.jpg"))]
 
-    def things(self) -> list[Path]:
-        """ImageNet's photos of animals and objects, if the folder has any."""
-        return sorted(self.root.glob("imagenet/*.jpg"))
-
     def fairface_test(self) -> list[tuple[Path, dict[str, str]]]:
         """FairFace's `val` photos, each with its race, gender and age group."""
         with self.files("fairface/fairface_label_val.csv")[0].open(encoding="utf-8-sig", newline="") as file:

@@ -39,23 +39,22 @@ def faces(data: DataFolder, work: Path) -> Target:
         near = [photo for photo in crowds if (photo.boxes[:, 2] - photo.boxes[:, 0] > _LARGE_FACE).any()]
         close_ups = data.fairface()
         found = [
-            Source(crowds, 0.24, (12, 56)),
-            Source(near, 0.22, (_LARGE_FACE, 170)),
-            Source(label_faces(data.celeba()[0][::8], labels), 0.08, (80, 180)),
+            Source(crowds, 0.27, (12, 56)),
+            Source(near, 0.27, (_LARGE_FACE, 170)),
+            Source(label_faces(data.celeba()[0][::8], labels), 0.11, (80, 180)),
             Source(close_ups, 0.03, (40, 150), scenes),
             Source(close_ups, 0.04, (150, 240), scenes),
-            Source(label_faces(scenes, labels), 0.11),
-            Source(label_faces(data.things(), labels), 0.24),
-            Source(crowds, 0.04),
+            Source(label_faces(scenes, labels), 0.21),
+            Source(crowds, 0.07),
         ]
         return [source if source.photos else replace(source, share=0) for source in found]
 
-    thresholds = Thresholds(hold=(0.15, 0.08, 0.07, 0.13, 0.13), fill=0.9, late=0.8, veil=0.1, core=0.45, rim=6)
+    thresholds = Thresholds(hold=(0.15, 0.08, 0.07, 0.13, 0.13), fill=0.9, late=0.8, veil=0.1, core=0.6, rim=12)
     credit = (
-        "WIDER FACE, CelebA, FairFace, BSDS500, Urban100, PASCAL VOC and ImageNet. Most allow non-commercial research "
+        "WIDER FACE, CelebA, FairFace, BSDS500, Urban100 and PASCAL VOC. Most of these allow non-commercial research "
         "only, and so does this bundle. Face boxes outside WIDER FACE are model-labelled."
     )
-    return Target("face", sources, 7, thresholds, 20_500, credit)
+    return Target("face", sources, 7, thresholds, 14_000, credit)
 
 
 def plates(data: DataFolder) -> Target:
