@@ -29,6 +29,7 @@ from spid.imaging.bundle import first_manifest, write_bundle
 from spid.imaging.geometry import cells_under, enlarge
 from spid.imaging.manifests import TaskManifest
 from spid.imaging.task import windows
+from spid.sim.scenes import Still
 from spid.sim.simulator import Simulator
 from spid.sim.task_evidence import TaskEvidence
 from spid.testing import SimulatedCamera
@@ -149,7 +150,7 @@ def test_predictions_go_on_their_own_socket(tmp_path):
 
 
 def test_smile_tells_a_smile_and_capture_writes_its_readings(tmp_path):
-    Image.open(ASTRONAUT).crop((132, 16, 316, 200)).save(tmp_path / "face.png")
+    Image.open(ASTRONAUT).crop((138, 14, 313, 189)).save(tmp_path / "face.png")
     assert (
         spid(
             "capture", "--sim", tmp_path / "face.png", "--model", "smile", "--evidence", "--out", tmp_path / "out"
@@ -159,6 +160,9 @@ def test_smile_tells_a_smile_and_capture_writes_its_readings(tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["face.evidence.npy", "face.json"]
     header = json.loads((tmp_path / "out/face.json").read_text())
     assert (header["predictions"]["smiling"] > 0.5, header["anonymized"]) == (True, True)
+    with studio("smile", "lab") as rig:
+        rig.put_up(Still(Image.open(ADMIRAL).crop((90, 19, 437, 366)), colour=False))
+        assert rig.take().predictions["smiling"] < 0.5
     assert np.load(tmp_path / "out/face.evidence.npy").shape == (first_manifest("smile").patterns,)
 
 
