@@ -129,9 +129,9 @@ class Camera:
     @property
     def rest_s(self) -> float:
         """How long to rest before the next frame. It grows while frames keep failing, and a still scene has some."""
-        if self._loop.still:
-            return max(self._began_s + _STILL_PERIOD_S - self.head.clock.now(), 0)
-        return 0 if self._working else _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
+        if not self._working:
+            return _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
+        return max(self._began_s + _STILL_PERIOD_S - self.head.clock.now(), 0) if self._loop.still else 0
 
     @property
     def model_is_broken(self) -> bool:

@@ -112,3 +112,10 @@ def test_a_thing_that_has_stopped_moving_becomes_as_sharp_as_in_a_new_scene():
         see(rig, before, 2)
         settled, place = see(rig, truth, 12), np.s_[64:224, 96:160]
     assert psnr(settled.image[place], truth[place]) > psnr(afresh.image[place], truth[place]) - 1
+
+
+def test_a_still_camera_outlasts_an_unplugged_dmd(stand_in):
+    with studio(stand_in, rate=0.09) as rig:
+        see(rig, WALL, 2)
+        rig.simulator.inject(Fault.UNPLUG_DMD, for_s=4)
+        assert worst_error(rig.take(), WALL) <= 2

@@ -94,6 +94,9 @@ def train(
         raise InputError("give either --data, with a --recipe, or --boxes, with any --label, or --images")
     if len({bool(option) for option in (images, table, wanted, sensitive)}) > 1:
         raise InputError("--images, --csv, --wanted and --sensitive go together; give all four")
+    is_task = images or recipe in _EXPERIMENTS
+    if not is_task and (method != Method.FREE_FORM or task_steps):
+        raise InputError(f"--method and --task-steps are for a task; add --images, or --recipe {Recipe.SMILE}")
     _check_name(out)
     with needs_extras():
         from spid.recording import make_folder
@@ -103,7 +106,7 @@ def train(
         from spid.tools.train import fitting, paper_recipe, targets, task_recipe
         from spid.tools.train import recipe as ladder
 
-    if images or recipe in _EXPERIMENTS:
+    if is_task:
         if images and table and wanted and sensitive:
             splits = own_splits(images, table, wanted, sensitive)
             words = ["--images", "IMAGES", "--csv", "CSV", "--wanted", wanted, "--sensitive", sensitive]
@@ -111,16 +114,7 @@ def train(
             splits = celeba_splits(DataFolder(data or Path()), *_EXPERIMENTS[recipe])
             words = ["--data", "DATA", "--recipe", recipe]
         words += ["--patterns", str(patterns)] if method == Method.FREE_FORM else ["--analyser", analyser]
-        words += [
-            "--method",
-            method,
-            "--preset",
-            preset,
-            "--privacy-weight",
-            f"{privacy_weight:g}",
-            "--seed",
-            str(seed),
-        ]
+        words += f"--method {method} --preset {preset} --privacy-weight {privacy_weight:g} --seed {seed}".split()
         words += ["--task-steps", str(task_steps)] * bool(task_steps)
         make_folder(work)
         make_folder(out)
