@@ -111,12 +111,12 @@ class Daemon:
                 )
             self._camera = camera = stack.enter_context(Camera(self.config, self._vendors, self._on_progress))
             stack.callback(self._notifier.send, "STOPPING=1")
-            self._describe(camera)
+            darkroom = stack.enter_context(ThreadPoolExecutor(1, "spid-darkroom"))
+            darkroom.submit(self._describe, camera).result()  # which also starts its thread
             self.health.resumed(camera.head.clock.now(), camera.head.lit_s)
             log.info("ready", **self.health.facts)
             self._notifier.send("READY=1", "STATUS=running")
             self.on_ready()
-            darkroom = stack.enter_context(ThreadPoolExecutor(1, "spid-darkroom"))
             while self.health.frames != frames:
                 self._attend(camera)
                 self._take(camera, publisher, darkroom)
