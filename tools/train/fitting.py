@@ -53,6 +53,7 @@ def teamwork() -> Iterator[None]:
     yield
     distributed.barrier()
     distributed.destroy_process_group()
+    time.sleep(1)  # Gloo's threads can outlive this, and abort the process if they free a tensor while Python exits
 
 
 def _average_gradients(model: nn.Module) -> None:
