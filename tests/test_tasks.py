@@ -185,6 +185,7 @@ SAVINGS = {
     "semicolons": lambda text: "sep=;\n" + text.replace(",", ";"),
     "tabs": lambda text: text.replace(",", "\t"),
     "words": lambda text: text.replace(",1,", ",TRUE,").replace(",0,", ", no ,").replace("lit", "Lit"),
+    "decimals": lambda text: text.replace(",1,", ",1.00,").replace(",0,", ',"0,00",'),
     "empty cells": lambda text: text.replace("\n", ",,\n") + ",,,,\n\n",
     "sorted": lambda text: "".join([text[:14], *sorted(text[14:].splitlines(keepends=True), reverse=True)]),
 }
@@ -194,6 +195,7 @@ SAVINGS = {
 def test_a_table_reads_alike_however_it_was_saved(tmp_path, photos, saving):
     (table := tmp_path / "t.csv").write_bytes(SAVINGS[saving]((photos / "labels.csv").read_text("utf-8")).encode())
     clean, saved = (own_splits(photos, path, "lit", "kind") for path in (photos / "labels.csv", table))
+    assert saved.label == "lit"
     assert (saved.train.checksum, saved.test.checksum) == (clean.train.checksum, clean.test.checksum)
 
 

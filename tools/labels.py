@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ CELEBA_ATTRIBUTES = {
 }
 _LARGEST_CSV_BYTES = 64 << 20
 _FILE_COLUMNS = ("file", "filename", "file_name", "file name", "image", "image_id", "path", "photo")
-_YES, _NO = {"1", "1.0", "1,0", "true", "yes", "y"}, {"0", "0.0", "0,0", "-1", "false", "no", "n"}
+_YES, _NO = {"1", "true", "yes", "y"}, {"0", "-1", "false", "no", "n"}
 _FIFTHS, _FEWEST = 5, 20
 
 
@@ -102,11 +103,19 @@ def _rows(table: Path) -> list[tuple[int, list[str]]]:
     return [(number, row) for number, row in rows if any(row) and row[0].casefold() != "sep="]
 
 
+def _plain(cell: str) -> str:
+    """One spelling for each number and each word."""
+    try:
+        return f"{float(cell.replace(',', '.')):g}"
+    except ValueError:
+        return unicodedata.normalize("NFKC", cell).casefold()
+
+
 def _two_classes(table: Path, name: str, cells: Sequence[tuple[int, str]]) -> tuple[str, list[bool]]:
     """The name of what is true, and each cell's truth."""
     if blank := [number for number, cell in cells if not cell]:
         raise InputError(f"{table}, line {blank[0]}: {name!r} is empty; fill it in, or delete the row")
-    values = [cell.casefold() for _, cell in cells]
+    values = [_plain(cell) for _, cell in cells]
     kinds = sorted(set(values))
     if set(kinds) <= _YES | _NO and _YES & set(kinds) and _NO & set(kinds) and not {"0", "-1"} <= set(kinds):
         return name, [value in _YES for value in values]
