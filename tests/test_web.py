@@ -63,7 +63,7 @@ def test_the_host_header_is_checked(quick):
         assert get(camera, "/stream.mjpg", Host="evil.example")[0] == 403
 
 
-def test_bad_and_flooding_requests_are_refused_and_capture_goes_on(camera):
+def test_bad_and_flooding_requests_are_refused_and_capture_goes_on(camera, mocker):
     address, before = ("127.0.0.1", urlsplit(camera.page).port), camera.command("status")["frames"]
     assert get(camera, "/", "POST", b"x" * 1000)[0] == 413
     assert get(camera, "/", "DELETE")[0] == 405
@@ -75,8 +75,9 @@ def test_bad_and_flooding_requests_are_refused_and_capture_goes_on(camera):
     with socket.create_connection(address) as link, link.makefile("rb") as replies:
         link.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n" * 600)
         assert any(b" 429 " in line for line in replies)
+    mocker.patch("spid.service.web._MOST_CONNECTIONS", 20)  # more would overflow the backlog, and connect too slowly
     with ExitStack() as stack:
-        links = [stack.enter_context(socket.create_connection(address, 30)) for _ in range(200)]
+        links = [stack.enter_context(socket.create_connection(address, 30)) for _ in range(40)]
         assert {link.recv(12) for link in links} == {b"", b"HTTP/1.1 503"}  # the silent ones are hung up on
 
     def healthy():
