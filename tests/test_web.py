@@ -75,7 +75,7 @@ def test_bad_and_flooding_requests_are_refused_and_capture_goes_on(camera, mocke
     with socket.create_connection(address) as link, link.makefile("rb") as replies:
         link.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n" * 600)
         assert any(b" 429 " in line for line in replies)
-    mocker.patch("spid.service.web._MOST_CONNECTIONS", 20)  # more would overflow the backlog, and connect too slowly
+    mocker.patch("spid.service.web._MOST_CONNECTIONS", 20)
     with ExitStack() as stack:
         links = [stack.enter_context(socket.create_connection(address, 30)) for _ in range(40)]
         assert {link.recv(12) for link in links} == {b"", b"HTTP/1.1 503"}  # the silent ones are hung up on

@@ -151,7 +151,8 @@ async def web_server(settings: Web, health: Health, backstage: Backstage) -> Asy
 
     def accept() -> asyncio.BaseProtocol:
         assert runner.server
-        if not connecting.admits() or len(runner.server.connections) >= _MOST_CONNECTIONS:
+        # The server counts a connection only once a whole burst of them has been accepted.
+        if not connecting.admits() or len({*runner.server.connections, *site.unheard}) >= _MOST_CONNECTIONS:
             return _Busy()
         site.unheard.add(handler := runner.server())
         loop.call_later(_PATIENCE_S, drop_if_unheard, handler)
