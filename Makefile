@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# uv finds the Python that .python-version names, or downloads it. Without a uv on the path, one is put in .uv.
+UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo $(CURDIR)/.uv/bin/uv)
+INSTALL = "$(UV)" pip install --quiet --python $(BIN)/python --upgrade --editable
 
 .PHONY: demo test lint
 
@@ -8,31 +11,29 @@ demo: $(VENV)/.base
 	$(BIN)/spid demo $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	UV="$(UV)" $(BIN)/pytest -n 2 $(ARGS)
 
-# The checkers need the package as it is installed, with drivers/ and tools/ inside it.
 lint: $(VENV)/.train
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/tree && mkdir -p build/tree && cp -r spid pyproject.toml build/tree && cp -r drivers tools build/tree/spid
-	cd build/tree && $(abspath $(BIN))/mypy --cache-dir ../mypy spid
-	cd build/tree && $(abspath $(BIN))/mypy --cache-dir ../mypy-win32 --platform win32 --exclude 'spid/tools/soak' spid
-	cd build/tree && $(abspath $(BIN))/lint-imports --no-cache
+	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --exclude soak
+	$(BIN)/lint-imports
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.base: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+# From another folder, since pyenv's python3 refuses to start beside a .python-version that it lacks.
+$(VENV)/.python: .python-version
+	test -x "$(UV)" || (cd / && $(PYTHON) -m pip install --quiet --target "$(CURDIR)/.uv" uv)
+	"$(UV)" venv --quiet --clear --seed --python $$(cat .python-version) $(VENV)
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev]'
+$(VENV)/.base: pyproject.toml $(VENV)/.python
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml $(VENV)/.python
+	$(INSTALL) '.[dev]'
 	touch $@ $(VENV)/.base
 
-# deface, of which spid uses only a model file, brings a desktop OpenCV that would overwrite the tests' own.
-$(VENV)/.train: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev,train,judges]' torch==2.13.0
-	$(BIN)/pip uninstall --quiet --yes opencv-python
-	$(BIN)/pip install --quiet --force-reinstall --no-deps 'opencv-python-headless<5'
+$(VENV)/.train: pyproject.toml $(VENV)/.python
+	$(INSTALL) '.[dev,train,judges]'
 	touch $@ $(VENV)/.dev $(VENV)/.base

@@ -46,7 +46,7 @@ _EXPLANATIONS = {
 def _explained() -> Iterator[None]:
     try:
         yield
-    except (nidaqmx.errors.DaqNotFoundError, nidaqmx.errors.DaqNotSupportedError):
+    except nidaqmx.errors.DaqNotFoundError, nidaqmx.errors.DaqNotSupportedError:
         raise SpidError(
             "the NI-DAQmx driver is not installed; run `python -m nidaqmx installdriver`, set [daq.remote], "
             "or use --sim for the simulated rig"

@@ -36,7 +36,7 @@ class Vendors:
     soft_optics: SoftOptics | None = None
 
     @classmethod
-    def real(cls, config: Config) -> "Vendors":
+    def real(cls, config: Config) -> Vendors:
         """The vendors' own libraries."""
         return cls(load_library(config.dmd.library), remote_options(config.daq.remote), Clock(), False)
 

@@ -25,7 +25,7 @@ def find_boards() -> list[UsbBoard]:
     """The boards that are plugged in."""
     try:
         devices = list(usb.core.find(find_all=True, idVendor=_VIALUX))
-    except (usb.core.NoBackendError, usb.core.USBError):
+    except usb.core.NoBackendError, usb.core.USBError:
         raise SpidError("the USB bus cannot be listed; install libusb 1.0") from None
     boards = []
     for device in devices:

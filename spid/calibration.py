@@ -82,7 +82,7 @@ class Calibration(Strict):
     detectors: Annotated[list[Detector], Field(min_length=1, max_length=3)]
     reference: Reference | None
 
-    def widened(self, brightest: float, ranges_v: Sequence[float], clip_v: float) -> "Calibration":
+    def widened(self, brightest: float, ranges_v: Sequence[float], clip_v: float) -> Calibration:
         """With the input range for a pattern that lights `brightest` pixels, where calibration lit only a block."""
         needed_v = max(_HEADROOM * brightest * abs(d.pixel_v) + abs(d.offset_v) for d in self.detectors)
         if needed_v > (limit_v := min(ranges_v[-1], clip_v)):

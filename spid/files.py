@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -18,10 +18,9 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-Document = TypeVar("Document", bound=BaseModel)
-
-
-def validate(model: type[Document], data: object, source: str, folder: Path | None = None) -> Document:
+def validate[Document: BaseModel](
+    model: type[Document], data: object, source: str, folder: Path | None = None
+) -> Document:
     """Check `data`, and name every wrong key in one message. Relative paths in it start from `folder`."""
     try:
         return model.model_validate(data, context=folder)
@@ -52,7 +51,7 @@ def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
 
 
-def read_document(
+def read_document[Document: BaseModel](
     model: type[Document], path: Path, parse: Callable[[str], Any], limit: int = MAX_DOCUMENT_BYTES
 ) -> Document:
     """Read a file with `read_text` and `parse`, and validate it."""

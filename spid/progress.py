@@ -1,15 +1,12 @@
 """Progress bars, on standard error and only at a terminal."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import track
 
-Item = TypeVar("Item")
 
-
-def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
+def progress[Item](items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
     """Yield `items` under a progress bar."""
     console = Console(stderr=True)
     return track(items, description, total, console=console, transient=True, disable=not console.is_terminal)

@@ -15,7 +15,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture
-def spid_camera(request: pytest.FixtureRequest) -> Iterator["SimulatedCamera"]:
+def spid_camera(request: pytest.FixtureRequest) -> Iterator[SimulatedCamera]:
     """A running simulated camera. A `spid_camera` marker gives it the arguments of `spid.testing.SimulatedCamera`."""
     from spid.testing import SimulatedCamera
 

@@ -64,7 +64,7 @@ def decode(parts: list[bytes]) -> Frame:
         header = json.loads(head)
         if header["schema"] == SCHEMA and all(isinstance(header[key], int | float) for key in _NUMBERS):
             return Frame(np.frombuffer(pixels, np.uint8).reshape(header["shape"]).copy(), header)
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except ValueError, TypeError, KeyError, RecursionError:
         pass
     raise ValueError(f"the message is not a spid frame of schema {SCHEMA}; check the endpoint")
 

@@ -94,7 +94,7 @@ def test_pings_go_on_while_paused_or_recovering_and_stop_when_the_loop_is_stuck(
         manager.settimeout(1.5)
         try:
             with pytest.raises(TimeoutError):
-                list(map(hear, [manager] * 600, ["WATCHDOG=1"] * 600))
+                list(map(hear, [manager] * 600, ["WATCHDOG=1"] * 600, strict=False))
         finally:
             release.set()
         manager.settimeout(60)

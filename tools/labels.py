@@ -38,7 +38,7 @@ class Labelled:
     paths: Sequence[Path]
     labels: Bools
 
-    def part(self, chosen: Sequence[int]) -> "Labelled":
+    def part(self, chosen: Sequence[int]) -> Labelled:
         return Labelled([self.paths[n] for n in chosen], self.labels[list(chosen)])
 
     @property

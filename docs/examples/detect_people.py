@@ -1,4 +1,4 @@
-"""python detect_people.py ENDPOINT, with OpenCV 4"""
+"""python detect_people.py ENDPOINT: finds people with OpenCV, as the upright shapes that move before a fixed camera."""
 
 import sys
 
@@ -6,10 +6,11 @@ import cv2
 
 from spid import Subscriber
 
-detector = cv2.HOGDescriptor()
-detector.setSVMDetector(cv2.HOGDescriptor.getDefaultPeopleDetector())
+background = cv2.createBackgroundSubtractorMOG2(detectShadows=False)
+gaps = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (9, 9))
 with Subscriber(sys.argv[1]) as frames:
     for frame in frames:  # always the newest, however slow the detector is
-        doubled = cv2.resize(frame.image, None, fx=2, fy=2)  # it needs people 128 pixels tall
-        boxes, _ = detector.detectMultiScale(doubled)
-        print(frame.header["seq"], frame.image.shape, "people:", [(box // 2).tolist() for box in boxes])
+        moving = cv2.morphologyEx(background.apply(frame.image), cv2.MORPH_CLOSE, gaps)
+        shapes = cv2.connectedComponentsWithStats(moving)[2][1:].tolist()
+        people = [[x, y, width, height] for x, y, width, height, area in shapes if height > width and area > 300]
+        print(frame.header["seq"], frame.image.shape, "people:", people)

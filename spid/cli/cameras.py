@@ -33,7 +33,7 @@ def _with_port(read: Callable[[], Config], port: int | None) -> Config:
     return config if port is None else config.model_copy(update={"web": config.web.model_copy(update={"port": port})})
 
 
-def _serve(daemon: "Daemon", frames: int | None) -> None:
+def _serve(daemon: Daemon, frames: int | None) -> None:
     def reload() -> None:
         with suppress(SpidError):  # it is logged
             daemon.submit("reload")

@@ -82,7 +82,7 @@ def watch(
                 if movie and frame.image.size:
                     movie.add(frame)
                 show(frame)
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             raise InputError(f"{endpoint} sends something other than spid frames; check the endpoint") from None
 
 

@@ -24,7 +24,7 @@ Sim = Annotated[bool, typer.Option("--sim", help="Use the simulated rig.")]
 SceneFile = Annotated[Path | None, typer.Argument(metavar="SCENE", help="What it looks at. Default: a white target.")]
 
 
-def _simulate(config: Config, sim: bool, path: Path | None, rig: RigName | None) -> "tuple[Simulator, Scene] | None":
+def _simulate(config: Config, sim: bool, path: Path | None, rig: RigName | None) -> tuple[Simulator, Scene] | None:
     forbid_core_dumps()
     if not sim:
         refuse_without_sim(rig=rig)

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Generic, TypeVar
 
 from spid.config import BUILT_IN_MODELS, Runtime, model_parts
 from spid.errors import InputError, SpidError
@@ -17,11 +16,9 @@ from spid.imaging.runtime import Network, open_session, refuse_mixed_install
 MANIFEST = "manifest.json"
 _LARGEST_MODEL_BYTES = 1 << 30
 
-Kind = TypeVar("Kind", bound=Manifest, covariant=True)
-
 
 @dataclass(frozen=True)
-class Bundle(Generic[Kind]):
+class Bundle[Kind: Manifest]:
     """One bundle or several, ready to run.
 
     Attributes:

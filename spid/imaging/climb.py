@@ -41,12 +41,12 @@ class Order:
         """`[block, cell, plane]`."""
         return self.cells[..., None] & self.planes[:, None]
 
-    def only(self, planes: Bools) -> "Order":
+    def only(self, planes: Bools) -> Order:
         """The part of it that is among these planes, `[block, plane]`."""
         planes = self.planes & planes
         return Order(self.cells & planes.any(axis=1, keepdims=True), planes, self.levels)
 
-    def with_blocks_of(self, other: "Order") -> "Order":
+    def with_blocks_of(self, other: Order) -> Order:
         """Joined with an order for other blocks."""
         levels = np.where(other.planes.any(axis=1), other.levels, self.levels)
         return Order(self.cells | other.cells, self.planes | other.planes, levels)
@@ -100,7 +100,7 @@ class Climb:
         self.restarts = np.zeros(blocks, int)
         self._quadrant_sums = np.zeros((channels, blocks, 4), np.float32)
 
-    def take_over(self, other: "Climb", blocks: Bools, lighting: Floats) -> None:
+    def take_over(self, other: Climb, blocks: Bools, lighting: Floats) -> None:
         """Adopt what an earlier climb knew of these blocks, in a light that has changed by factors, `[channel, 1]`."""
         self.levels[blocks], self.precision[blocks] = other.levels[blocks], other.precision[blocks]
         # The old sums stay, so that a slow movement adds up to a change.

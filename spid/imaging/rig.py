@@ -51,10 +51,10 @@ class Readings:
     values: Floats  # [channel, pattern]
     variance: Floats  # [pattern], of the noise in their luma
 
-    def __getitem__(self, patterns: slice | Ints) -> "Readings":
+    def __getitem__(self, patterns: slice | Ints) -> Readings:
         return Readings(self.values[:, patterns], self.variance[patterns])
 
-    def interleaved(self, others: "Readings", places: Bools) -> "Readings":
+    def interleaved(self, others: Readings, places: Bools) -> Readings:
         """These and the `others` in one row, with the others in the true `places`."""
         both = Readings(np.hstack([self.values, others.values]), np.hstack([self.variance, others.variance]))
         return both[np.argsort(np.argsort(places, kind="stable"))]

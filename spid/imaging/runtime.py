@@ -65,7 +65,7 @@ def open_session(model: bytes, provider: Provider, threads: int) -> ort.Inferenc
 _Job = tuple[dict[str, Floats], ort.RunOptions, Future[object]]
 
 
-def _serve(session: ort.InferenceSession, device: str, jobs: "SimpleQueue[_Job | None]") -> None:
+def _serve(session: ort.InferenceSession, device: str, jobs: SimpleQueue[_Job | None]) -> None:
     """Run each job through the same buffers on the same thread, as a CUDA graph needs."""
     binding, buffers = session.io_binding(), dict[str, ort.OrtValue]()
     binding.bind_output(session.get_outputs()[0].name, device)

@@ -40,7 +40,7 @@ async def control_server(address: Address, submit: Callable[[str], Future[Reply]
             return {"error": "too many requests; try again in a second"}
         try:
             command = (await asyncio.wait_for(reader.readline(), _REQUEST_S)).strip().decode()
-        except (TimeoutError, ValueError):
+        except TimeoutError, ValueError:
             command = ""
         if command not in COMMANDS:
             return {"error": f"send one of {', '.join(COMMANDS)} on a line"}
@@ -85,7 +85,7 @@ def ask(address: Address, command: str) -> Reply:
                 reply: Reply = json.loads(lines.readline(1 << 20))
     except PermissionError:
         raise SpidError(f"no permission for {address}; run this as the daemon's user or as root") from None
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise SpidError(f"no daemon answers at {address}; start it, or name its --endpoint or --config") from None
     if "error" in reply:
         raise (InputError if reply.get("exit_status") == InputError.exit_status else SpidError)(reply["error"])

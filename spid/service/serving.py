@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, contextmanager
-from typing import TypeVar
 
-Result = TypeVar("Result")
 _REFUSAL_REST_S = 0.001
 
 
 @contextmanager
-def in_thread(name: str, server: AbstractAsyncContextManager[Result]) -> Iterator[Result]:
+def in_thread[Result](name: str, server: AbstractAsyncContextManager[Result]) -> Iterator[Result]:
     """Keep an asynchronous context open on another thread."""
     started: Future[tuple[Result, Callable[[], object]]] = Future()
 

@@ -103,7 +103,7 @@ class _Site:
                     jpeg = self._encode(frame, "JPEG")
                     head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)
                     await asyncio.wait_for(response.write(head + jpeg + b"\r\n"), _PATIENCE_S)
-        except (TimeoutError, ConnectionError):
+        except TimeoutError, ConnectionError:
             if request.transport:
                 request.transport.abort()
             return response

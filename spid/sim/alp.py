@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +25,6 @@ _DEFAULT_PICTURE_US, _LONGEST_PICTURE_US, SHORTEST_US = 33_334, 10_000_000, 44
 _BIN_NORMAL, _LEVEL_LOW, _USB_IGNORE, _DMD_FLOAT = 2105, 2007, 1, 1
 _MASK_BLOCKS = {y << 16 | x: (x, y) for x, y in ((4, 4), (8, 8), (16, 8), (16, 16))}
 
-Arguments = ParamSpec("Arguments")
-
 
 class _RefusalError(Exception):
     def __init__(self, status: Status) -> None:
@@ -38,7 +36,7 @@ def _require(condition: object, status: Status = Status.PARM_INVALID) -> None:
         raise _RefusalError(status)
 
 
-def _exported(function: Callable[Arguments, None]) -> Callable[Arguments, int]:
+def _exported[**Arguments](function: Callable[Arguments, None]) -> Callable[Arguments, int]:
     """Make a method return a status, as the library's functions do."""
 
     @functools.wraps(function)

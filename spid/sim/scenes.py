@@ -102,7 +102,7 @@ class Video:
     def close(self) -> None:
         self._frames.close()
 
-    def _decode(self) -> Generator[tuple[float, av.VideoFrame], None, None]:
+    def _decode(self) -> Generator[tuple[float, av.VideoFrame]]:
         """Each frame with the time at which it appears, for ever."""
         start = 0.0
         while True:
@@ -119,7 +119,7 @@ class Video:
                         yield start + elapsed, frame
                     if not count:
                         raise IndexError
-            except (av.FFmpegError, IndexError, OSError):
+            except av.FFmpegError, IndexError, OSError:
                 raise InputError(f"{self._path}: not an image or video that can be read; is it whole?") from None
             self._length_s = elapsed + step
             start += self._length_s

@@ -36,7 +36,7 @@ class Attackers:
     @classmethod
     def prepare(
         cls, lab: Lab, manifest: TaskManifest, evidence: TaskEvidence, views: Bytes, sensitive: Bools, known: Floats
-    ) -> "Attackers":
+    ) -> Attackers:
         """`known` are the rig's readings of the first few views."""
         patterns, pixels = evidence.patterns().reshape(-1, VIEW**2), views.reshape(len(views), -1) / np.float32(255)
         misfit = known - pixels[: len(known)] @ patterns.T

@@ -24,13 +24,13 @@ class Crop:
     side: float
 
     @classmethod
-    def central(cls, photo: Photo) -> "Crop":
+    def central(cls, photo: Photo) -> Crop:
         """The square that `spid capture` would take."""
         image = open_photo(photo.path)
         return cls(photo, image, (np.array(image.size) - min(image.size)) / 2, min(image.size))
 
     @classmethod
-    def around(cls, photo: Photo, box: Floats, width: float, rng: np.random.Generator) -> "Crop":
+    def around(cls, photo: Photo, box: Floats, width: float, rng: np.random.Generator) -> Crop:
         """A random square in which `box` has this width, as far as the photo allows without being enlarged."""
         image, box = open_photo(photo.path), box.astype(float)
         side = min(max(SIZE * (box[2] - box[0]) / width, SIZE), *image.size)
@@ -38,7 +38,7 @@ class Crop:
         return cls(photo, image, corner, side)
 
     @classmethod
-    def portrait(cls, photo: Photo) -> "Crop":
+    def portrait(cls, photo: Photo) -> Crop:
         """The widest face, framed about as LFW's are."""
         image, box = open_photo(photo.path), photo.boxes[(photo.boxes[:, 2] - photo.boxes[:, 0]).argmax()].astype(float)
         side = min(SIZE * (box[2] - box[0]) / _PORTRAIT_WIDTH, *image.size)

@@ -86,7 +86,7 @@ class Matches:
     detections: Sequence[tuple[str, float, bool]]  # label, score, and whether it is right
 
     @classmethod
-    def of(cls, found: Arrays, boxes: Floats, labels: Sequence[str]) -> "Matches":
+    def of(cls, found: Arrays, boxes: Floats, labels: Sequence[str]) -> Matches:
         """As PASCAL VOC counts them: in order of score, each object once."""
         detections, free = [], np.ones(len(boxes), bool)
         for n in np.argsort(-found["scores"]):

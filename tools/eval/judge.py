@@ -48,7 +48,7 @@ class _Bottleneck(nn.Module):
         return x + result if result.shape == x.shape else result
 
 
-def _mobile_face_net(checkpoint: Path) -> nn.Module:
+def _mobile_face_net(weights: Path) -> nn.Module:
     """MobileFaceNet (Chen et al. 2018), with the parameter names of the published ArcFace weights."""
     inputs = [64] + [outputs for _, outputs in _BOTTLENECKS]
     blocks = (_Bottleneck(inputs[n], *widths, 1 + (n in _HALVING)) for n, widths in enumerate(_BOTTLENECKS))
@@ -62,18 +62,19 @@ def _mobile_face_net(checkpoint: Path) -> nn.Module:
         "linear1": _Unit(nn.Conv2d(512, 128, 1, bias=False), linear=True),
     }.items():
         network.add_module(name, layer)
-    network.load_state_dict(torch.load(checkpoint, "cpu", weights_only=True)["net_state_dict"])
+    with np.load(weights) as arrays:
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     return network.eval().requires_grad_(False)
 
 
 class Judge:
-    """Embeds faces with the ArcFace checkpoint, or with an ONNX model that takes RGB from -1 to 1, 112 pixels high."""
+    """Embeds faces with the ArcFace weights, or with an ONNX model that takes RGB from -1 to 1, 112 pixels high."""
 
     def __init__(self, path: Path) -> None:
         self._embed: Callable[[Floats], Floats]
         data = path.read_bytes()
         self.checksum = zlib.crc32(data)
-        if path.suffix == ".ckpt":
+        if path.suffix == ".npz":
             network = _mobile_face_net(path)
             self._width, self._embed = _WIDTH, lambda x: network(torch.from_numpy(x)).numpy()
             return

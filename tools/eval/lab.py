@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,6 @@ from spid.tools.eval.scores import Figure, auc, roc
 from spid.tools.faces import FaceFinder
 from spid.wire import Frame
 
-Item = TypeVar("Item")
 Arrays = dict[str, NDArray[Any]]
 _CAMERA_CODE = "spid.imaging", "spid.drivers", "spid.sim"
 _ROWS = 6  # of pictures in a gallery
@@ -91,7 +90,7 @@ class Lab:
     with_baselines: bool = True
     boxes: tuple[Path, Sequence[str]] | None = None
 
-    def with_settings(self, **changes: object) -> "Lab":
+    def with_settings(self, **changes: object) -> Lab:
         """The same, with another camera. A table's settings join those that it has."""
         settings = self.config.model_dump(exclude_unset=True)
         for name, value in changes.items():
@@ -108,7 +107,7 @@ class Lab:
 
     @cached_property
     def judge(self) -> Judge:
-        return Judge(self.judge_file or self.data.files("arcface/068.ckpt")[0])
+        return Judge(self.judge_file or self.data.files("arcface/068.npz")[0])
 
     @cached_property
     def camera(self) -> str:

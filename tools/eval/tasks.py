@@ -136,7 +136,10 @@ class TaskStudies:
         readings = np.stack([lab.remember(key, partial(read, photo))["readings"] for key, photo in keyed], 1)
         places = [np.column_stack([_ALIGNED.real, _ALIGNED.imag]) if align else photo.landmarks for photo in photos]
         return [
-            (np.array(list(map(lab.embed, map(_enlarged, attackers.undone(own)), places))), attackers.whitened(own))
+            (
+                np.array(list(map(lab.embed, map(_enlarged, attackers.undone(own)), places, strict=True))),
+                attackers.whitened(own),
+            )
             for own in readings
         ]
 
