@@ -4,14 +4,14 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from spid.capture import Studio
-from spid.config import load_config
-from spid.service.stages import pitch_picture
+from spid.core.config import load_config
+from spid.sim.evidence.drawing import pitch_picture
 from spid.sim.scenes import demo_folder, open_scene
+from spid.testing.offline import OfflineCamera
 
-with Studio(load_config(colour=True)) as studio:
-    studio.put_up(scene := open_scene(demo_folder() / "1-astronaut.jpg", colour=True))
-    evidence, frame = studio.gather_evidence(), studio.take()
+with OfflineCamera(load_config(colour=True)) as offline:
+    offline.show_scene(scene := open_scene(demo_folder() / "1-astronaut.jpg", colour=True))
+    evidence, frame = offline.gather_evidence(), offline.take()
 panels = {
     "The scene": scene.pixels.transpose(1, 2, 0).astype("uint8"),
     "The mask: orange is held coarse": pitch_picture(evidence.pitches()),

@@ -12,14 +12,14 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
-from spid.capture import Studio
-from spid.config import load_config
-from spid.imaging.bundle import write_bundle
-from spid.imaging.geometry import CELL, GRID, SIZE, cells_under, join_cells
-from spid.imaging.manifests import LADDER_SIGNATURES as SIGNATURES
-from spid.imaging.manifests import LadderManifest, Thresholds
-from spid.imaging.planes import PLANE_LEVELS, PLANES, SYNTHESIS
+from spid.bundles.loading import write_bundle
+from spid.bundles.manifests import LADDER_SIGNATURES as SIGNATURES
+from spid.bundles.manifests import LadderManifest, Thresholds
+from spid.core.config import load_config
+from spid.core.geometry import CELL, GRID, SIZE, cells_under, join_cells
+from spid.sensing.planes import PLANE_LEVELS, PLANES, SYNTHESIS
 from spid.sim.scenes import Still, demo_folder
+from spid.testing.offline import OfflineCamera
 
 ASTRONAUT, COFFEE = demo_folder() / "1-astronaut.jpg", demo_folder() / "2-coffee.jpg"
 ADMIRAL, ROCKET = demo_folder() / "3-admiral.jpg", demo_folder() / "4-rocket.jpg"
@@ -83,8 +83,8 @@ def still(pixels, colour=False):
     return Still(Image.fromarray(pixels), colour)
 
 
-def studio(model="none", rig="ideal", **settings):
-    return Studio(load_config(model=model, rig=rig, **settings))
+def offline_camera(model="none", rig="ideal", **settings):
+    return OfflineCamera(load_config(model=model, rig=rig, **settings))
 
 
 def psnr(image, truth):
@@ -118,3 +118,27 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return value
+
+
+def volts_of(rig, pixels, mocker):
+    """Every sample that the DAQ delivers for one frame."""
+    rig.show_scene(still(pixels))
+    read = mocker.spy(rig.camera.devices.daq, "read")
+    rig.take()
+    mocker.stop(read)
+    return np.concatenate([volts.ravel() for volts in read.spy_return_list])
+
+
+def shuffled_inside(pixels, cells):
+    """The same scene, with the pixels of each of these cells in another order."""
+    changed, rng = pixels.copy(), np.random.default_rng(1)
+    for row, column in np.argwhere(cells) * CELL:
+        cell = changed[row : row + CELL, column : column + CELL]
+        cell[:] = rng.permutation(cell.ravel()).reshape(CELL, CELL)
+    assert (changed != pixels).any()
+    return changed
+
+
+def assert_held_detail_changes_no_reading(rig, pixels, held, mocker):
+    first, second = (volts_of(rig, scene, mocker) for scene in (pixels, shuffled_inside(pixels, held)))
+    assert np.array_equal(first, second), "a reading depends on the detail of a held cell"

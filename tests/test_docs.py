@@ -12,7 +12,7 @@ import pytest
 import zmq
 from helpers import wait_until
 
-from spid.config import Config, Fault
+from spid.core.config import Config, Fault
 from spid.testing import SimulatedCamera, free_endpoint
 
 ROOT = Path(__file__).parents[1]

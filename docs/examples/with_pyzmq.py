@@ -11,7 +11,7 @@ socket.rcvhwm = 2  # never CONFLATE: it would drop the header
 socket.subscribe(b"")
 socket.connect(sys.argv[1])
 while True:
-    head, pixels = socket.recv_multipart()
-    header = json.loads(head)
+    devices, pixels = socket.recv_multipart()
+    header = json.loads(devices)
     image = np.frombuffer(pixels, header["dtype"]).reshape(header["shape"])
     print(header["seq"], image.shape)

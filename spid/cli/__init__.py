@@ -11,8 +11,8 @@ import typer
 
 from spid.cli import cameras, clients, rigs, studies, training
 from spid.cli.common import printable
-from spid.errors import InputError, SpidError
-from spid.logs import configure_logs
+from spid.cli.logs import configure_logs
+from spid.core.errors import InputError, SpidError
 from spid.service.system import tune_for_speed
 
 app = typer.Typer(

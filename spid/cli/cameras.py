@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spid.cli.common import Colour, ConfigFile, Endpoint, Frames, Model, Rate, Rig, Size, refuse_without_sim
-from spid.clock import Clock
-from spid.config import Config, load_config
-from spid.errors import InputError, SpidError
+from spid.core.clock import Clock
+from spid.core.config import Config, load_config
+from spid.core.errors import InputError, SpidError
 from spid.service.system import forbid_core_dumps
 
 if TYPE_CHECKING:
@@ -67,9 +67,10 @@ def demo(
 ) -> None:
     """Run the daemon on the simulated rig with bundled scenes, and show it on a live page."""
     with suppress(KeyboardInterrupt):
-        from spid.service.stages import Demo, simulated_daemon
+        from spid.cli.demo import Demo
         from spid.sim.scenes import demo_folder
         from spid.sim.simulator import Simulator
+        from spid.testing.daemon import simulated_daemon
 
         read = partial(
             load_config, config, endpoint=endpoint, model=model, rate=rate, size=size, colour=colour, rig=rig
@@ -78,8 +79,8 @@ def demo(
             port = _usual_port_if_free()
         read = partial(_with_port, read, port)
         simulator = Simulator(read(), Clock())
-        stage = Demo([demo_folder()], simulator, out)
-        daemon = simulated_daemon(simulator, read, stage)
+        hooks = Demo([demo_folder()], simulator, out)
+        daemon = simulated_daemon(simulator, read, hooks)
         daemon.on_ready = lambda: print(f"Watch at {daemon.page} or with `spid watch`. Ctrl-C stops.", flush=True)
         _serve(daemon, frames)
 
@@ -101,8 +102,8 @@ def run(
 ) -> None:
     """Run the daemon: take frames and publish them."""
     with suppress(KeyboardInterrupt):
-        from spid.drivers.head import Vendors
-        from spid.service.daemon import Daemon, Stage
+        from spid.service.daemon import Daemon, FrameHooks
+        from spid_drivers.devices import Vendors
 
         read = partial(
             load_config, config, endpoint=endpoint, model=model, rate=rate, size=size, colour=colour, rig=rig
@@ -111,11 +112,12 @@ def run(
         if sim is None:
             refuse_without_sim(rig=rig)
             settings = read()
-            _serve(Daemon(settings, Vendors.real(settings), read, Stage()), frames)
+            _serve(Daemon(settings, Vendors.real(settings), read, FrameHooks()), frames)
             return
 
-        from spid.service.stages import Playlist, simulated_daemon
         from spid.sim.simulator import Simulator
+        from spid.testing.daemon import simulated_daemon
+        from spid.testing.playlist import Playlist
 
         simulator = Simulator(read(), Clock())
         _serve(simulated_daemon(simulator, read, Playlist([sim], simulator)), frames)
@@ -142,7 +144,7 @@ def capture(
     """Take frames into files, without sockets and as fast as possible."""
     with suppress(KeyboardInterrupt):
         settings = load_config(config, model=model, rate=rate, size=size, colour=colour, rig=rig)
-        from spid.capture import capture_real, capture_scenes
+        from spid.cli.capture import capture_real, capture_scenes
 
         forbid_core_dumps()
         if sim:

@@ -10,14 +10,14 @@ from typing import Annotated
 
 import typer
 
-from spid.addresses import control_address, likely_endpoint
 from spid.cli.common import ConfigFile, Endpoint, Frames, Json, printable, report
-from spid.client import Subscriber
-from spid.config import load_config
-from spid.errors import InputError
-from spid.keys import make_keys
+from spid.client.keys import make_keys
+from spid.client.subscriber import Subscriber
+from spid.client.wire import Frame
+from spid.core.addresses import control_address, likely_endpoint
+from spid.core.config import load_config
+from spid.core.errors import InputError
 from spid.service.control import ask
-from spid.wire import Frame
 
 app = typer.Typer()
 KeyFile = Annotated[Path | None, typer.Option(metavar="FILE", help="For CURVE: see `spid keys`.")]
@@ -67,7 +67,8 @@ def watch(
             endpoint, predictions=predictions, timeout_s=timeout, server_key=server_key, client_key=client_key
         )
         stack.callback(camera.close)
-        from spid.recording import Movie, make_folder, save_frame
+        from spid.camera.recording import Movie, save_frame
+        from spid.core.files import make_folder
 
         if out:
             make_folder(out)

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from spid.config import RigName
-from spid.errors import InputError
+from spid.core.config import RigName
+from spid.core.errors import InputError
 
 ConfigFile = Annotated[Path | None, typer.Option("--config", metavar="FILE", help="The TOML configuration.")]
 Model = Annotated[

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spid.cli.common import Colour, ConfigFile, Json, Model, Rig, printable, refuse_without_sim, report
-from spid.clock import VirtualClock
-from spid.config import Config, RigName, load_config
-from spid.errors import InputError
-from spid.files import write_whole
+from spid.core.clock import VirtualClock
+from spid.core.config import Config, RigName, load_config
+from spid.core.errors import InputError
+from spid.core.files import write_whole
 from spid.service.system import forbid_core_dumps
 
 if TYPE_CHECKING:
@@ -49,14 +49,14 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check the model, the devices, the wiring and the mask, and say how to mend what fails."""
-    from spid.doctor import Doctor
+    from spid.camera.doctor import Doctor
 
     settings = load_config(config, model=model, colour=colour, rig=rig)
     examiner = Doctor(settings, None)
     if simulated := _simulate(settings, sim, scene, rig):
         simulator, view = simulated
         simulator.start_planned_faults()
-        examiner = Doctor(simulator.config, simulator.vendors, lambda: simulator.put_up(view))
+        examiner = Doctor(simulator.config, simulator.vendors, lambda: simulator.show_scene(view))
     checks = []
     for check in examiner.checks():
         checks.append(check)
@@ -80,18 +80,19 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Measure the timing, lag, noise and flat field against a blank white target, and draw a report."""
-    from spid.calibration import calibration_path, refuse_to_replace_real
-    from spid.drivers.calibrator import Calibrator
-    from spid.drivers.head import Head, Vendors
-    from spid.imaging.rig import Library
-    from spid.recording import image_bytes, make_folder
-    from spid.report import draw_report, summarise
+    from spid.camera.calibration_report import draw_report, summarise
+    from spid.core.files import make_folder
+    from spid.core.images import image_bytes
+    from spid.core.rig import Library
+    from spid_drivers.calibration import calibration_path, refuse_to_replace_real
+    from spid_drivers.calibrator import Calibrator
+    from spid_drivers.devices import Devices, Vendors
 
     settings = load_config(config, colour=colour, rig=rig)
     path = out or calibration_path(settings, simulated=sim)
     if simulated := _simulate(settings, sim, scene, rig):
         simulator, view = simulated
-        simulator.put_up(view)
+        simulator.show_scene(view)
         settings, vendors = simulator.config, simulator.vendors
         refuse_to_replace_real(path)
     else:
@@ -102,9 +103,9 @@ def calibrate(
                 "calibration needs a blank white target that fills the view; put one there, and add --blank"
             )
     make_folder(path.parent)
-    with closing(Head(vendors, settings, Library())) as head:
-        head.connect()
-        calibrator = Calibrator(head, settings)
+    with closing(Devices(vendors, settings, Library())) as devices:
+        devices.connect()
+        calibrator = Calibrator(devices, settings)
         calibration = calibrator.run()
     picture = path.with_name(f"{path.stem}-report.png")
     write_whole(path, calibration.model_dump_json(indent=2).encode() + b"\n")

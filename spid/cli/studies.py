@@ -23,9 +23,9 @@ from spid.cli.common import (
     needs_extras,
     report,
 )
-from spid.config import RigName, load_config
-from spid.errors import InputError
-from spid.imaging.geometry import SIZE
+from spid.core.config import RigName, load_config
+from spid.core.errors import InputError
+from spid.core.geometry import SIZE
 
 app = typer.Typer()
 _COLUMN = 9
@@ -93,17 +93,19 @@ def evaluate(
         raise InputError(f"{data}: no such folder; check --data")
     settings = load_config(config, model=model, rate=rate, size=SIZE, colour=colour, rig=rig)
     with needs_extras(), ExitStack() as stack:
-        from spid.imaging.bundle import is_task
-        from spid.recording import make_folder
-        from spid.tools.datasets import DataFolder
-        from spid.tools.eval.lab import Lab
-        from spid.tools.eval.studies import evaluate as run_studies
-        from spid.tools.eval.tasks import evaluate_task
+        from spid.bundles.loading import is_task
+        from spid.core.files import make_folder
+        from spid_tools.datasets import DataFolder
+        from spid_tools.eval.evaluation import Evaluation
+        from spid_tools.eval.studies import evaluate as run_studies
+        from spid_tools.eval.tasks import evaluate_task
 
         make_folder(work := out / "store")
         own = (boxes, labels or []) if boxes else None
         attack_steps = attack_steps or (600 if is_task(settings.model) else 300)
-        lab = Lab(settings, DataFolder(data or Path()), work, stack, limit, tuning, judge, attack_steps, boxes=own)
+        lab = Evaluation(
+            settings, DataFolder(data or Path()), work, stack, limit, tuning, judge, attack_steps, boxes=own
+        )
         if is_task(settings.model):
             report(evaluate_task(lab, (images, table) if images and table else None, names, out, record), as_json)
         elif images or record:
@@ -127,7 +129,7 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Measure speed on the modelled rig, through `capture`, the daemon and the client, beside the paper's method."""
-    from spid.tools.bench.report import run_bench
+    from spid_tools.bench.report import run_bench
 
     settings = load_config(config, model=model, rate=rate, size=size, colour=colour, rig=rig)
     results = run_bench(settings, scenes, frames, seconds, only)

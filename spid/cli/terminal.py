@@ -12,7 +12,7 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 from rich.text import Text
 
-from spid.arrays import Bytes
+from spid.core.arrays import Bytes
 
 
 @contextmanager

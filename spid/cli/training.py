@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from spid.cli.common import Boxes, Data, Images, Labels, Table, needs_extras
-from spid.errors import InputError
+from spid.core.errors import InputError
 
 app = typer.Typer()
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The bundle folder to write.")]
@@ -99,12 +99,12 @@ def train(
         raise InputError(f"--method and --task-steps are for a task; add --images, or --recipe {Recipe.SMILE}")
     _check_name(out)
     with needs_extras():
-        from spid.recording import make_folder
-        from spid.tools.annotations import read_boxes
-        from spid.tools.datasets import DataFolder
-        from spid.tools.labels import celeba_splits, own_splits
-        from spid.tools.train import fitting, paper_recipe, targets, task_recipe
-        from spid.tools.train import recipe as ladder
+        from spid.core.files import make_folder
+        from spid_tools.annotations import read_boxes
+        from spid_tools.datasets import DataFolder
+        from spid_tools.labels import celeba_splits, own_splits
+        from spid_tools.train import fitting, paper_recipe, targets, task_recipe
+        from spid_tools.train import recipe as ladder
 
     if is_task:
         if images and table and wanted and sensitive:
@@ -163,9 +163,9 @@ def bundle(
     step: Annotated[float, typer.Option(min=0, max=2, help="The step of ADMM's multiplier.")] = 0.5,
 ) -> None:
     """Check your own networks for the paper's method, and make a bundle of them."""
-    from spid.files import validate
-    from spid.imaging.manifests import AdmmStage
-    from spid.tools.bundling import make_bundle
+    from spid.bundles.manifests import AdmmStage
+    from spid.core.files import validate
+    from spid_tools.bundling import make_bundle
 
     _check_name(out)
     if len(reconstructor) > _MOST_STAGES:

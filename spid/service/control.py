@@ -10,7 +10,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from spid.errors import InputError, SpidError
+from spid.core.errors import InputError, SpidError
 from spid.service.publisher import claim_socket_file
 from spid.service.serving import RateLimit
 

@@ -8,27 +8,27 @@ from contextlib import ExitStack, suppress
 
 import structlog
 
-from spid.addresses import control_address, own_endpoint, predictions_endpoint
-from spid.camera import Camera
-from spid.config import Config
-from spid.drivers.head import Vendors
-from spid.errors import CaptureError, InputError, SpidError
-from spid.imaging.bundle import is_task
+from spid.bundles.loading import is_task
+from spid.camera.camera import Camera
+from spid.client.wire import Frame
+from spid.core.addresses import control_address, own_endpoint, predictions_endpoint
+from spid.core.config import Config
+from spid.core.errors import CaptureError, InputError, SpidError
 from spid.service.control import Reply, control_server
 from spid.service.health import Health
 from spid.service.publisher import Publisher
 from spid.service.reloading import check_reload
 from spid.service.serving import in_thread
 from spid.service.system import Notifier
-from spid.wire import Frame
+from spid_drivers.devices import Vendors
 
 _WAKE_S = 0.05
 
 log = structlog.get_logger()
 
 
-class Stage:
-    """What the camera looks at. On real hardware there is nothing to arrange, and nothing to show."""
+class FrameHooks:
+    """What a simulated rig does around each frame. Real hardware has no scene to arrange, and none to show."""
 
     def before_frame(self) -> None:
         """Called before each attempt at a frame."""
@@ -39,7 +39,7 @@ class Stage:
     def after_frame(self, frame: Frame) -> None:
         """Called once a frame is published, on another thread."""
 
-    def backstage(self, seq: int) -> dict[str, object] | None:
+    def explanation(self, seq: int) -> dict[str, object] | None:
         """For the live page: how a frame came about."""
         return None
 
@@ -54,7 +54,7 @@ class Daemon:
     starting -> running <-> recovering; running and recovering <-> paused. The watchdog is fed only by the loop.
     """
 
-    def __init__(self, config: Config, vendors: Vendors, reread: Callable[[], Config], stage: Stage) -> None:
+    def __init__(self, config: Config, vendors: Vendors, reread: Callable[[], Config], hooks: FrameHooks) -> None:
         if config.paper.fresh:
             raise InputError("fresh patterns add up to a picture of a face, so the daemon has none; unset paper.fresh")
         self.config = config
@@ -65,7 +65,7 @@ class Daemon:
         self.on_ready: Callable[[], object] = lambda: None
         self._vendors = vendors
         self._reread = reread
-        self._stage = stage
+        self._hooks = hooks
         self._notifier = Notifier()
         self._requests: queue.SimpleQueue[tuple[Config | bool, Future[Reply]]] = queue.SimpleQueue()
         self._stopping = False
@@ -107,51 +107,51 @@ class Daemon:
                 from spid.service.web import web_server  # slow to import, and usually off
 
                 self.page = stack.enter_context(
-                    in_thread("spid-web", web_server(self.config.web, self.health, self._stage.backstage))
+                    in_thread("spid-web", web_server(self.config.web, self.health, self._hooks.explanation))
                 )
             self._camera = camera = stack.enter_context(Camera(self.config, self._vendors, self._on_progress))
             stack.callback(self._notifier.send, "STOPPING=1")
-            darkroom = stack.enter_context(ThreadPoolExecutor(1, "spid-darkroom"))
-            darkroom.submit(self._describe, camera).result()  # which also starts its thread
-            self.health.resumed(camera.head.clock.now(), camera.head.lit_s)
+            publishing = stack.enter_context(ThreadPoolExecutor(1, "spid-publishing"))
+            publishing.submit(self._describe, camera).result()  # which also starts its thread
+            self.health.resumed(camera.devices.clock.now(), camera.devices.display_s)
             log.info("ready", **self.health.facts)
             self._notifier.send("READY=1", "STATUS=running")
             self.on_ready()
             while self.health.frames != frames:
                 self._attend(camera)
-                self._take(camera, publisher, darkroom)
+                self._take(camera, publisher, publishing)
                 if frames and self.health.frames + 1 >= frames:
-                    self._wait_for_darkroom(camera)
+                    self._wait_for_publishing(camera)
         log.info("stopped")
 
-    def _take(self, camera: Camera, publisher: Publisher, darkroom: ThreadPoolExecutor) -> None:
+    def _take(self, camera: Camera, publisher: Publisher, publishing: ThreadPoolExecutor) -> None:
         """Measure a frame, and leave it to be developed and published while the next is measured."""
-        self._stage.before_frame()
+        self._hooks.before_frame()
         try:
             try:
                 develop = camera.expose()
             finally:
                 self._describe(camera)
-                self._wait_for_darkroom(camera)
+                self._wait_for_publishing(camera)
         except _InterruptedError:
             return
         except CaptureError as error:
             self._drop(camera, error)
             return
-        self._stage.after_exposure(camera.seq - 1)
-        self._developing = darkroom.submit(
-            self._publish, develop, publisher, camera.head.clock.now(), camera.head.lit_s
+        self._hooks.after_exposure(camera.seq - 1)
+        self._developing = publishing.submit(
+            self._publish, develop, publisher, camera.devices.clock.now(), camera.devices.display_s
         )
 
-    def _publish(self, develop: Callable[[], Frame], publisher: Publisher, now_s: float, lit_s: float) -> None:
+    def _publish(self, develop: Callable[[], Frame], publisher: Publisher, now_s: float, display_s: float) -> None:
         publisher.send(frame := develop())
         if self.health.state == "recovering":
             log.info("recovered", seq=frame.header["seq"])
             self._notifier.send("STATUS=running")
-        self.health.published(frame, now_s, lit_s)
-        self._stage.after_frame(frame)
+        self.health.published(frame, now_s, display_s)
+        self._hooks.after_frame(frame)
 
-    def _wait_for_darkroom(self, camera: Camera) -> None:
+    def _wait_for_publishing(self, camera: Camera) -> None:
         developing, self._developing = self._developing, None
         try:
             if developing:
@@ -168,12 +168,12 @@ class Daemon:
 
     def _attend(self, camera: Camera) -> None:
         """Between frames, with the DMD dark: carry out requests, and wait while paused or resting."""
-        clock = camera.head.clock
+        clock = camera.devices.clock
         rested = clock.now() + camera.rest_s
         while not self._stopping:
             self._notifier.ping()
             if not self._requests.empty():
-                self._wait_for_darkroom(camera)
+                self._wait_for_publishing(camera)
                 self._carry_out(camera, *self._requests.get())
             elif self.health.state == "paused":
                 time.sleep(_WAKE_S)
@@ -201,7 +201,7 @@ class Daemon:
                 camera.halt()
                 self.health.state = "paused"
             else:
-                self.health.resumed(camera.head.clock.now(), camera.head.lit_s)
+                self.health.resumed(camera.devices.clock.now(), camera.devices.display_s)
             self._notifier.send(f"STATUS={self.health.state}")
             log.info("paused" if request else "resumed")
         done.set_result(self.health.status())
@@ -236,6 +236,6 @@ class Daemon:
             "strictness": self.config.privacy.strictness,
             "late_targets": camera.late_targets,
             "pattern_us": camera.calibration.timing.pattern_us,
-            "hardware_mask": camera.head.dmd.has_mask,
-            "temperatures_c": camera.head.dmd.temperatures_c,
+            "hardware_mask": camera.devices.dmd.has_mask,
+            "temperatures_c": camera.devices.dmd.temperatures_c,
         }

@@ -4,8 +4,8 @@ import time
 from collections import deque
 from typing import Any, Literal
 
-from spid.errors import CaptureError, Cause
-from spid.wire import Frame, stale_after_s
+from spid.client.wire import Frame, stale_after_s
+from spid.core.errors import CaptureError, Cause
 
 State = Literal["starting", "running", "recovering", "paused"]
 _WINDOW = 10  # frames
@@ -25,12 +25,15 @@ class Health:
         self._recent: deque[tuple[float, float]] = deque(maxlen=_WINDOW)
         self._frame_rate = self._duty = 0.0
 
-    def published(self, frame: Frame, now_s: float, lit_s: float) -> None:
+    def published(self, frame: Frame, now_s: float, display_s: float) -> None:
         """Count a frame, with the rig's time and the seconds of display so far."""
         if self._recent:
-            then_s, lit_then_s = self._recent[0]
-            self._frame_rate, self._duty = len(self._recent) / (now_s - then_s), (lit_s - lit_then_s) / (now_s - then_s)
-        self._recent.append((now_s, lit_s))
+            then_s, display_then_s = self._recent[0]
+            self._frame_rate, self._duty = (
+                len(self._recent) / (now_s - then_s),
+                (display_s - display_then_s) / (now_s - then_s),
+            )
+        self._recent.append((now_s, display_s))
         self.frames, self._published, self.frame, self.state = self.frames + 1, time.monotonic(), frame, "running"
 
     def dropped(self, error: CaptureError) -> None:
@@ -38,9 +41,9 @@ class Health:
         self._drops[error.cause] += 1
         self._last_error, self.state = str(error), "recovering"
 
-    def resumed(self, now_s: float, lit_s: float) -> None:
+    def resumed(self, now_s: float, display_s: float) -> None:
         """Measure the frame rate from here."""
-        self._recent = deque([(now_s, lit_s)], maxlen=_WINDOW)
+        self._recent = deque([(now_s, display_s)], maxlen=_WINDOW)
         self.state = "running"
 
     def status(self) -> dict[str, Any]:

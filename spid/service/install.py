@@ -4,8 +4,8 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
-from spid.errors import InputError
-from spid.files import write_whole
+from spid.core.errors import InputError
+from spid.core.files import write_whole
 
 _PLACES = {
     "spid.service": "etc/systemd/system/spid.service",

@@ -7,11 +7,11 @@ import filelock
 import zmq
 from zmq.auth.thread import ThreadAuthenticator
 
-from spid.addresses import is_loopback, parse_endpoint
-from spid.config import Curve
-from spid.errors import InputError
-from spid.keys import read_key_pair, read_public_key
-from spid.wire import Frame, encode
+from spid.client.keys import read_key_pair, read_public_key
+from spid.client.wire import Frame, encode
+from spid.core.addresses import is_loopback, parse_endpoint
+from spid.core.config import Curve
+from spid.core.errors import InputError
 
 _QUEUE = 4  # frames for each subscriber; a slower one misses the rest
 _LARGEST_SUBSCRIPTION = 4096

@@ -1,7 +1,7 @@
 """Which changes of the configuration a running daemon accepts."""
 
-from spid.config import Config
-from spid.errors import InputError
+from spid.core.config import Config
+from spid.core.errors import InputError
 
 _LIVE = {"name", "rate", "privacy"}
 

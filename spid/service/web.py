@@ -13,14 +13,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from spid.addresses import is_loopback
-from spid.config import Web
-from spid.errors import InputError
-from spid.recording import data_url, image_bytes
+from spid.client.wire import Frame
+from spid.core.addresses import is_loopback
+from spid.core.config import Web
+from spid.core.errors import InputError
+from spid.core.images import data_url, image_bytes
 from spid.service.health import Health
 from spid.service.metrics import Metrics
 from spid.service.serving import RateLimit
-from spid.wire import Frame
 
 _REQUESTS_PER_S, _MOST_CONNECTIONS, _MOST_STREAMS = 100, 128, 16
 _LONGEST_LINE, _PATIENCE_S = 8190, 5
@@ -35,7 +35,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-Backstage = Callable[[int], dict[str, object] | None]
+Explain = Callable[[int], dict[str, object] | None]
 
 
 class _Busy(asyncio.Protocol):
@@ -46,11 +46,11 @@ class _Busy(asyncio.Protocol):
 
 
 class _Site:
-    def __init__(self, settings: Web, health: Health, backstage: Backstage) -> None:
+    def __init__(self, settings: Web, health: Health, explanation: Explain) -> None:
         self.unheard: set[web.RequestHandler] = set()
         self._names = {name.lower() for name in settings.names}
         self._health = health
-        self._backstage = backstage
+        self._explanation = explanation
         self._limit = RateLimit(_REQUESTS_PER_S)
         self._streams = 0
         self._encoded: dict[str, tuple[Frame, bytes]] = {}
@@ -79,7 +79,7 @@ class _Site:
         if frame and (stamp := str(frame.header["time_ns"])) != request.query.get("after"):
             reply |= {"stamp": stamp, "header": frame.header}
             reply["image"] = data_url(self._encode(frame, "PNG")) if frame.image.size else None
-            reply["backstage"] = self._backstage(frame.header["seq"])
+            reply["explanation"] = self._explanation(frame.header["seq"])
         return web.json_response(reply)
 
     async def health(self, request: web.Request) -> web.Response:
@@ -121,9 +121,9 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 
 @asynccontextmanager
-async def web_server(settings: Web, health: Health, backstage: Backstage) -> AsyncIterator[str]:
+async def web_server(settings: Web, health: Health, explanation: Explain) -> AsyncIterator[str]:
     """Serve, and give the page's address."""
-    site, loop = _Site(settings, health, backstage), asyncio.get_running_loop()
+    site, loop = _Site(settings, health, explanation), asyncio.get_running_loop()
     app = web.Application(middlewares=[site.screen])
     app.on_response_prepare.append(_add_headers)
     routes = {"/": site.page, "/live": site.live, "/health": site.health, "/metrics": site.metrics}

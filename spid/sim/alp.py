@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from spid.config import Fault
-from spid.drivers import alp
-from spid.drivers.alp import HEIGHT, ROW_BYTES, WIDTH, Dev, Proj, Seq, Status
+from spid.core.config import Fault
 from spid.sim.board import Board, Play
-from spid.sim.tiles import Memory
+from spid.sim.tiles import SequenceMemory
+from spid_drivers import alp
+from spid_drivers.alp import HEIGHT, ROW_BYTES, WIDTH, Dev, Proj, Seq, Status
 
 MEMORY_FRAMES = 87_381
 SERIAL = 7001
@@ -67,7 +67,7 @@ def _answer(out: Any, answers: dict[int, int], question: int) -> None:
 class _Sequence:
     first: int  # in the board's memory
     frames: int
-    memory: Memory
+    memory: SequenceMemory
     settings: dict[int, int]
     uninterrupted: bool = False  # as of the last AlpSeqTiming
     timing: dict[int, int] = field(
@@ -184,7 +184,7 @@ class SimulatedAlp:
         settings |= {Seq.FLUT_MODE: 0, Seq.FLUT_ENTRIES9: 1, Seq.FLUT_OFFSET9: 0, Seq.BIN_MODE: _BIN_NORMAL}
         settings |= {Seq.SCROLL_TO_ROW: (frames - 1) * HEIGHT} | ({Seq.DMD_MASK_SELECT: 0} if self._has_mask else {})
         out[0] = next(self._ids)
-        self.sequences[out[0]] = _Sequence(fitting[0], frames, Memory(frames), settings)
+        self.sequences[out[0]] = _Sequence(fitting[0], frames, SequenceMemory(frames), settings)
 
     @_exported
     def AlpSeqFree(self, device: int, sequence: int) -> None:

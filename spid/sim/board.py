@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spid.arrays import Bytes, Ints
-from spid.clock import Clock
-from spid.config import Fault
-from spid.drivers.alp import HEIGHT, WIDTH
+from spid.core.arrays import Bytes, Ints
+from spid.core.clock import Clock
+from spid.core.config import Fault
 from spid.sim.faults import Faults
-from spid.sim.tiles import EMPTY, Memory, Showing, Tiles
+from spid.sim.tiles import EMPTY, SequenceMemory, Showing, Tiles
+from spid_drivers.alp import HEIGHT, WIDTH
 
 _LATEST_LANDING = 1500  # patterns
 
@@ -21,7 +21,7 @@ _LATEST_LANDING = 1500  # patterns
 class Play:
     """One start of a sequence, with the settings of that moment."""
 
-    memory: Memory
+    memory: SequenceMemory
     top_row: int
     step_rows: int
     table_offset: int | None
@@ -77,7 +77,7 @@ class Board:
         self.is_dark = True
         self.on_clear()
 
-    def load(self, memory: Memory, first_frame: int, rows: Bytes) -> None:
+    def load(self, memory: SequenceMemory, first_frame: int, rows: Bytes) -> None:
         with self._clock.simulating():
             memory.load(first_frame, self.tiles.split(rows))
 

@@ -12,9 +12,9 @@ from nidaqmx.constants import AcquisitionType, Edge, FillMode, TaskMode
 from nidaqmx.error_codes import DAQmxErrors as Code
 from nidaqmx.errors import DaqError
 
-from spid.arrays import Floats
-from spid.clock import Clock
-from spid.config import Fault
+from spid.core.arrays import Floats
+from spid.core.clock import Clock
+from spid.core.config import Fault
 from spid.sim.board import Board
 from spid.sim.tiles import Showing
 

@@ -4,7 +4,7 @@ import heapq
 import threading
 from collections import Counter
 
-from spid.config import Fault
+from spid.core.config import Fault
 
 
 class Faults:

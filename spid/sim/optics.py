@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from spid.arrays import Floats, Ints
-from spid.config import Config, Physics, RigName
-from spid.imaging.geometry import BLOCK, CELL, GRID, MIRRORS, SIZE, enlarge, shrink
+from spid.core.arrays import Floats, Ints
+from spid.core.config import Config, Physics, RigName
+from spid.core.geometry import BLOCK, CELL, GRID, MIRRORS, SIZE, enlarge, shrink
 from spid.sim.scenes import Scene
 from spid.sim.tiles import FULL, Showing, Tiles
 
@@ -67,9 +67,9 @@ class Optics:
         axis = (np.arange(SIZE, dtype=np.float32) + 0.5) * 2 / SIZE - 1
         self.vignette: Floats = 1 - np.float32(physics.vignetting / 2) * np.add.outer(axis**2, axis**2)
         self._lag_s = 1 / (2 * math.pi * physics.bandwidth_hz) if physics.bandwidth_hz else 0.0
-        self.put_up(scene, 0, np.random.default_rng(0))
+        self.show_scene(scene, 0, np.random.default_rng(0))
 
-    def put_up(self, scene: Scene, now_s: float, rng: np.random.Generator) -> None:
+    def show_scene(self, scene: Scene, now_s: float, rng: np.random.Generator) -> None:
         """Show a scene from its start."""
         self.scene, self.since_s, self.rng = scene, now_s, rng
         self._picture: Floats | None = None

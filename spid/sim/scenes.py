@@ -11,9 +11,9 @@ import av
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from spid.arrays import Floats, Ints
-from spid.errors import InputError
-from spid.imaging.geometry import MIRRORS, SIZE, enlarge, shrink
+from spid.core.arrays import Floats, Ints
+from spid.core.errors import InputError
+from spid.core.geometry import MIRRORS, SIZE, enlarge, shrink
 
 MOST_PIXELS = 64_000_000
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000", "TGA")

@@ -6,13 +6,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from spid.arrays import Floats
-from spid.clock import Clock
-from spid.config import Config, Fault
-from spid.drivers.head import Vendors
-from spid.errors import InputError
-from spid.imaging.bundle import is_task
-from spid.imaging.sampling import Bases, Segment, acquire
+from spid.bundles.loading import is_task
+from spid.core.arrays import Floats
+from spid.core.clock import Clock
+from spid.core.config import Config, Fault
+from spid.core.errors import InputError
+from spid.sensing.sampling import Bases, Segment, acquire
 from spid.sim.alp import SHORTEST_US, SimulatedAlp
 from spid.sim.board import Board
 from spid.sim.daqmx import SimulatedDaqmx
@@ -20,6 +19,7 @@ from spid.sim.faults import Faults
 from spid.sim.optics import Optics, physics_of
 from spid.sim.scenes import Scene, white_target
 from spid.sim.tiles import Showing
+from spid_drivers.devices import Vendors
 
 _GLARE_V = 20
 _TASK_WHITE_V = 0.12  # so that all 64 blocks at once stay inside 10 V
@@ -53,12 +53,12 @@ class Simulator:
         self.daqmx.resting_volts = lambda name: self.optics.resting_volts(self._channel(name))
         self.vendors = Vendors(self.alp, self.daqmx, clock, simulated=True, soft_optics=self._weigh)
 
-    def put_up(self, scene: Scene) -> None:
+    def show_scene(self, scene: Scene) -> None:
         """Show a scene from its start. The first also starts the clock of the configuration's faults."""
         self.board.catch_up()
         self.close()
         seed = [self.config.simulation.seed, zlib.crc32(scene.picture(0).tobytes())]
-        self.optics.put_up(scene, self.clock.now(), np.random.default_rng(seed))
+        self.optics.show_scene(scene, self.clock.now(), np.random.default_rng(seed))
         self.start_planned_faults()
 
     def start_planned_faults(self) -> None:

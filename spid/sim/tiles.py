@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spid.arrays import Bytes, Floats, Ints
-from spid.drivers.alp import ROW_BYTES, WIDTH
-from spid.imaging.geometry import CELL, GRID, MIRRORS, shrink
+from spid.core.arrays import Bytes, Floats, Ints
+from spid.core.geometry import CELL, GRID, MIRRORS, shrink
+from spid_drivers.alp import ROW_BYTES, WIDTH
 
 SIDE = CELL * MIRRORS
 EMPTY, FULL = 0, 1
@@ -84,7 +84,7 @@ class Showing:
     tiles: Ints
 
 
-class Memory:
+class SequenceMemory:
     """One sequence as a tall image. Rows that were never loaded, or lie past its end, have every mirror on."""
 
     def __init__(self, frames: int) -> None:

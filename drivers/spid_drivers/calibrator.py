@@ -1,0 +1,230 @@
+"""Measures a rig against a blank white target. It lights nothing finer than a block, so it cannot image a scene."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spid.core.arrays import Bools, Floats, Ints
+from spid.core.config import Config
+from spid.core.errors import CaptureError, Cause, InputError
+from spid.core.geometry import BLOCK, BLOCKS, split_cells
+from spid.core.rig import ALL_ON
+from spid_drivers.calibration import DIMMEST_FLAT, MOST_SAMPLES, Calibration, Detector, Reference, Timing, flat_terms
+from spid_drivers.devices import Devices
+from spid_drivers.layout import DARK
+from spid_drivers.rig import steadied, unlagged
+
+_SLOW_US, _SETTLED_US = 500, 450  # slow enough for any usable detector
+_MAINS_CYCLES = 100  # slow patterns that last a whole number of flicker periods, at 100 and at 120 Hz
+_FLICKERS_HZ = (100, 120)
+_DELAYS_US = (2, 6, 10, 14, 18, 22, 26, 30, 35, 40, 50, 65, 85, 110, 150, 200, 300, _SETTLED_US)
+_UNSETTLED = 0.08  # the share of a step that may be left for the lag filter to undo
+_MARGIN_US = 2
+_TAPS = 4
+_HEADROOM = 1.15
+_STEADY = 0.002  # flicker under this share needs no remedy
+_TYPICAL_PIXELS = BLOCK**2 / 4  # a mid-grey block under a pattern that is half on
+_BLANK, _WORST_CONDITION = 0.03, 300
+_NEEDS_TARGET = "calibration needs a blank, evenly lit white target that fills the view"
+
+
+@dataclass
+class Findings:
+    """What calibration saw on its way, for the report."""
+
+    flicker: float = 0
+    flicker_hz: int = 0
+    settling: list[tuple[float, float]] = field(default_factory=list)  # delay in µs, share of a step reached
+    noise: list[tuple[float, float]] = field(default_factory=list)  # pattern time in µs, noise in white pixels
+    unevenness: float = 0
+
+
+class Calibrator:
+    """One calibration of a connected head."""
+
+    def __init__(self, devices: Devices, config: Config) -> None:
+        self.findings = Findings()
+        self._devices = devices
+        self._config = config
+        self._offsets_v: Floats = np.zeros(len(config.detectors))
+        self._reference: Reference | None = None
+        self._range_v = devices.daq.abilities.ranges_v[-1]
+        self._block = 0
+
+    def run(self) -> Calibration:
+        """Measure everything, each step resting on those before it."""
+        self._devices.dmd.set_mask(self._devices.unzoned)
+        self._find_light()
+        self._measure_lighting()
+        timing = self._choose_timing(self._find_delay())
+        self._devices.set_timing(timing)
+        lags = self._measure_lag()
+        pixels_v, flats = self._measure_flat(lags)
+        dark, lit, step_v = self._measure_variances(lags)
+        slopes = (lit - dark).clip(0) / np.abs(step_v * pixels_v)
+        detectors = [
+            Detector(
+                input=name,
+                pixel_v=pixels_v[n],
+                offset_v=self._offsets_v[n],
+                lag=lags[n],
+                dark_variance=dark[n] / pixels_v[n] ** 2,
+                variance_per_pixel=slopes[n],
+                flat=flats[n].tolist(),
+            )
+            for n, name in enumerate(self._config.detectors)
+        ]
+        return Calibration(
+            simulated=self._devices.simulated, timing=timing, detectors=detectors, reference=self._reference
+        )
+
+    def _find_light(self) -> None:
+        """Choose the block to work with: the brightest of those that zones cut into least."""
+        self._slow_down(_SETTLED_US)
+        blocks = np.arange(BLOCKS).repeat(2)
+        volts = self._steady(np.tile([False, True], BLOCKS), blocks)
+        share = self._devices.unzoned.mean(axis=1)
+        self._block = int((np.abs(volts[:, 1::2] - volts[:, ::2]).sum(axis=0) * (share == share.max())).argmax())
+
+    def _measure_lighting(self) -> None:
+        """Find the range, the flicker, and the offsets that dividing by a reference diode must not include."""
+        count = 4 * _MAINS_CYCLES
+        on, off = (self._volts(np.full(count, state)) for state in (True, False))
+        detectors = len(self._config.detectors)
+        step = (on - off)[:detectors].mean(axis=1)
+        if (np.abs(step) <= 5 * np.diff(off[:detectors]).std(axis=1) + 1e-9).any():
+            raise CaptureError(Cause.LIGHT, f"a detector sees no light from the DMD; check its cable; {_NEEDS_TARGET}")
+        needed = _HEADROOM * np.abs(on).max()
+        self._range_v = min((r for r in self._devices.daq.abilities.ranges_v if r >= needed), default=self._range_v)
+
+        seconds = np.arange(count) * _SLOW_US * 1e-6
+        waves = np.exp(2j * np.pi * np.outer(seconds, _FLICKERS_HZ)) * 2 / count
+        depths = (np.abs(on[0] @ waves) - np.abs(off[0] @ waves)) / abs(step[0])
+        if depths.max() > _STEADY:
+            self.findings.flicker, self.findings.flicker_hz = float(depths.max()), _FLICKERS_HZ[depths.argmax()]
+        if name := self._config.daq.reference:
+            offset_v = 0.0
+            if self.findings.flicker > 10 * _STEADY:
+                # Against the diode, lit and dark readings lie on two lines, which meet where there is no light at all.
+                wave = waves[:, depths.argmax()]
+                slope_on, slope_off = (((v[:-1] @ wave) / (v[-1] @ wave)).real for v in (on, off))
+                base_on, base_off = (
+                    on[:-1].mean(1) - slope_on * on[-1].mean(),
+                    off[:-1].mean(1) - slope_off * off[-1].mean(),
+                )
+                offset_v = float(np.mean((base_off - base_on) / (slope_on - slope_off)))
+                self._offsets_v = base_off + slope_off * offset_v
+            level_v = float(on[-1].mean()) - offset_v
+            if abs(level_v) <= 10 * np.diff(on[-1], 2).std():
+                raise CaptureError(Cause.LIGHT, "the reference diode sees too little light; check its cable and gain")
+            self._reference = Reference(input=name, level_v=level_v, offset_v=offset_v)
+
+    def _find_delay(self) -> int:
+        """The earliest moment at which a change of pattern has nearly reached the detector's output."""
+        swings = []
+        for delay_us in _DELAYS_US:
+            self._slow_down(delay_us)
+            volts = self._steady(np.arange(_MAINS_CYCLES + 2) % 2 == 1)[0, 2:]
+            swings.append(volts[1::2].mean() - volts[::2].mean())
+        reached = (1 + np.array(swings) / swings[-1]) / 2
+        self.findings.settling = list(zip(_DELAYS_US, reached.tolist(), strict=True))
+        return math.ceil(np.interp(1 - _UNSETTLED, np.maximum.accumulate(reached), _DELAYS_US))
+
+    def _choose_timing(self, delay_us: int) -> Timing:
+        """The shortest pattern time at which readings are as quiet as the configuration asks."""
+        settings, scan_us = self._config.calibration, self._devices.daq.scan_us
+        most = 1 if self._devices.daq.abilities.burst == "none" else MOST_SAMPLES
+        flickers = self.findings.flicker and not self._reference
+        if flickers and most == 1:
+            raise InputError("the light flickers and this DAQ cannot average; set daq.reference, or use steady light")
+        shortest_us = max(self._devices.dmd.shortest_pattern_us, math.ceil(delay_us + scan_us + _MARGIN_US))
+        # The mean over one whole period of the flicker is steady.
+        window_us = 1e6 / self.findings.flicker_hz if flickers else shortest_us - delay_us - _MARGIN_US
+        samples = most if flickers else 1
+        while True:
+            timing = Timing(
+                pattern_us=max(shortest_us, math.ceil(delay_us + window_us + _MARGIN_US)),
+                delay_us=delay_us,
+                samples=samples,
+                interval_us=max(math.floor(window_us / samples * 20) / 20, scan_us),  # in ticks of a 20 MHz timebase
+                range_v=self._range_v,
+            )
+            self._devices.set_timing(timing)
+            dark, lit, step_v = self._measure_variances([[1.0]] * len(self._offsets_v))
+            pixels = BLOCK**2 * self._devices.unzoned[self._block].mean()
+            typical = (dark + (lit - dark).clip(0) * _TYPICAL_PIXELS / pixels) * (pixels / step_v) ** 2
+            noise = math.sqrt(typical.mean())
+            self.findings.noise.append((timing.pattern_us, noise))
+            room_us = settings.longest_pattern_us - delay_us - _MARGIN_US
+            if noise <= settings.noise or window_us >= room_us or most == 1:
+                return timing
+            if samples >= window_us // scan_us or samples == most:
+                window_us = min(window_us * 1.3 + scan_us, room_us)
+            samples = min(int(window_us // scan_us), most)
+
+    def _measure_lag(self) -> list[list[float]]:
+        """For each detector, the filter that undoes what is left of earlier patterns."""
+        on = np.random.default_rng(0).random(self._patterns_in(1, 512)) < 0.5
+        history = np.lib.stride_tricks.sliding_window_view(on, _TAPS)[:, ::-1]
+        terms = np.column_stack([history, np.ones(len(history))])
+        responses = np.linalg.lstsq(terms, self._steady(on)[:, _TAPS - 1 :].T)[0][:_TAPS].T
+        filters = []
+        for response in responses:
+            lagging = sum(np.eye(_TAPS, k=-n) * share for n, share in enumerate(response / response.sum()))
+            filters.append(np.linalg.inv(lagging)[:, 0].round(7).tolist())
+        return filters
+
+    def _measure_flat(self, lags: list[list[float]]) -> tuple[Floats, Floats]:
+        """The volts that the brightest white pixel gives, and the smooth field by which the others fall short."""
+        # There and back again, so that drift cancels.
+        blocks = np.tile(np.r_[0:BLOCKS, BLOCKS - 1 : -1 : -1], self._patterns_in(1, 1024) // (4 * BLOCKS) + 1).repeat(
+            2
+        )
+        volts = self._steady(np.arange(len(blocks)) % 2 == 1, blocks)
+        steps = [np.diff(unlagged(row, taps))[::2] for row, taps in zip(volts, lags, strict=True)]
+        seen = self._devices.unzoned.any(axis=1)
+        sums = np.stack([np.bincount(blocks[::2], row) / np.bincount(blocks[::2]) for row in steps])[:, seen]
+        terms = flat_terms()
+        design = (split_cells(terms).sum(axis=-1, dtype=float) * self._devices.unzoned).sum(axis=-1)[:, seen]
+        # Where zones hide part of the view, leave out the terms that the rest cannot settle.
+        kept = [0]
+        for term in range(1, len(terms)):
+            if len(kept) < seen.sum() and np.linalg.cond(design[[*kept, term]]) < _WORST_CONDITION:
+                kept.append(term)
+        weights = np.zeros((len(sums), len(terms)))
+        weights[:, kept] = np.linalg.lstsq(design[kept].T, sums.T)[0].T
+        fields = split_cells(np.tensordot(weights, terms, 1))[:, self._devices.unzoned].reshape(len(sums), -1)
+        pixels_v = np.sign(sums.sum(axis=1)) * np.abs(fields).max(axis=1)
+        self.findings.unevenness = float(((weights @ design - sums).std(axis=1) / np.abs(sums).mean(axis=1)).max())
+        if self.findings.unevenness > _BLANK or (fields / pixels_v[:, None]).min() < DIMMEST_FLAT:
+            raise InputError(f"the view is not blank (it varies by {self.findings.unevenness:.0%}); {_NEEDS_TARGET}")
+        return pixels_v, (weights / pixels_v[:, None]).round(7)
+
+    def _measure_variances(self, lags: list[list[float]]) -> tuple[Floats, Floats, Floats]:
+        """The variance of dark and of lit readings in volts squared, and the step between them in volts."""
+        count = self._patterns_in(1, 600)
+        volts = self._steady(np.arange(2 * count) >= count)
+        halves = np.stack([unlagged(row, taps) for row, taps in zip(volts, lags, strict=True)]).reshape(-1, 2, count)
+        halves = halves[..., 2 * _TAPS :]
+        trend = np.polynomial.legendre.legvander(np.linspace(-1, 1, halves.shape[-1]), 2)
+        variances = (halves - halves @ np.linalg.pinv(trend).T @ trend.T).var(axis=-1)
+        means = halves.mean(axis=-1)
+        return variances[:, 0], variances[:, 1], means[:, 1] - means[:, 0]
+
+    def _patterns_in(self, seconds: float, most: int) -> int:
+        return min(most, max(int(seconds * 1e6 / self._devices.timing.pattern_us), 100))
+
+    def _slow_down(self, delay_us: int) -> None:
+        interval_us = self._devices.daq.scan_us
+        delay_us = min(delay_us, int(_SLOW_US - interval_us - _MARGIN_US))
+        self._devices.set_timing(
+            Timing(pattern_us=_SLOW_US, delay_us=delay_us, samples=1, interval_us=interval_us, range_v=self._range_v)
+        )
+
+    def _volts(self, on: Bools, blocks: Ints | None = None) -> Floats:
+        places = np.full(len(on), self._block) if blocks is None else blocks
+        return self._devices.play(np.r_[np.where(on, ALL_ON, DARK), DARK], np.r_[places, places[-1]])[:, :-1]
+
+    def _steady(self, on: Bools, blocks: Ints | None = None) -> Floats:
+        return steadied(self._volts(on, blocks), self._offsets_v, self._reference)

@@ -1,0 +1,1 @@
+"""Model bundles: their manifests, and running their networks."""

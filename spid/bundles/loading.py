@@ -1,0 +1,138 @@
+"""Model bundles: a folder of ONNX files under a manifest."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from spid.bundles.manifests import Entry, Manifest, Signature, StoredManifest, TaskManifest
+from spid.bundles.runtime import Network, open_session, refuse_mixed_install
+from spid.core.config import BUILT_IN_MODELS, Runtime, model_parts
+from spid.core.errors import InputError, SpidError
+from spid.core.files import read_document, write_whole
+
+MANIFEST = "manifest.json"
+_LARGEST_MODEL_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Bundle[Kind: Manifest]:
+    """One bundle or several, ready to run.
+
+    Attributes:
+        manifest, networks: The first bundle's, which makes the picture.
+        apgs: Every bundle's APG with its manifest. `none` is `face` without any.
+    """
+
+    name: str
+    manifest: Kind
+    networks: dict[str, Network]
+    apgs: list[tuple[Network, Kind]]
+
+    @property
+    def provider(self) -> str:
+        """What the networks really run on."""
+        return "+".join(sorted({network.provider for network in self.networks.values()}))
+
+
+def bundle_folder(model: str) -> Path:
+    """Where the bundle that `--model` names is."""
+    built_in = "face" if model == "none" else model
+    folder = Path(str(files("spid.models") / built_in) if model in BUILT_IN_MODELS else model)
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"no model {model!r}; choose {', '.join(BUILT_IN_MODELS)}, or a folder with a {MANIFEST}")
+    return folder
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """A bundle's manifest, which must list the networks of its policy."""
+    manifest = read_document(StoredManifest, folder / MANIFEST, json.loads).root
+    for role, signature in manifest.signatures.items():
+        entry = manifest.networks.get(role)
+        if not entry or (entry.inputs, entry.output) != (signature.inputs, signature.output):
+            raise InputError(f"{folder / MANIFEST}: networks.{role} must have {signature}; export the bundle again")
+    return manifest
+
+
+def first_manifest(model: str) -> Manifest:
+    """The manifest that sets the policy of whatever `--model` names."""
+    return read_manifest(bundle_folder(model_parts(model)[0]))
+
+
+def is_task(model: str) -> bool:
+    """Whether what `--model` names gives predictions in place of pictures."""
+    return isinstance(first_manifest(model), TaskManifest)
+
+
+def load_bundle(model: str, runtime: Runtime) -> Bundle[Manifest]:
+    """Check the files of a bundle, or of several that `+` joins, and load them."""
+    refuse_mixed_install()
+    parts = [(part, folder := bundle_folder(part), read_manifest(folder)) for part in model_parts(model)]
+    _, folder, first = parts[0]
+    if others := [part for part, _, manifest in parts if manifest.policy != first.policy]:
+        raise InputError(f"{parts[0][0]} and {others[0]} show different patterns; combine bundles of one policy")
+    if len(parts) > 1 and "apg" not in first.signatures:
+        raise InputError("task bundles cannot be combined, for their readings would add up; name one")
+    return Bundle(
+        "+".join("none" if part == "none" else manifest.name for part, _, manifest in parts),
+        first,
+        {role: _load(role, folder, first, runtime) for role in first.signatures if role != "apg"},
+        [(_load("apg", own, m, runtime), m) for part, own, m in parts if part != "none" and "apg" in m.signatures],
+    )
+
+
+def read_model(path: Path) -> bytes:
+    """The bytes of an ONNX file."""
+    if not path.is_file() or path.stat().st_size > _LARGEST_MODEL_BYTES:
+        raise InputError(f"{path} is missing, or is over 1 GiB; check the file")
+    return path.read_bytes()
+
+
+def _load(role: str, folder: Path, manifest: Manifest, runtime: Runtime) -> Network:
+    entry = manifest.networks[role]
+    data = read_model(path := folder / entry.file)
+    if hashlib.sha256(data).hexdigest() != entry.sha256:
+        raise InputError(f"the bundle is damaged: {path} does not match its checksum; install or export it again")
+    return open_network(role, data, entry, runtime, str(path))
+
+
+def open_network(role: str, data: bytes, signature: Signature, runtime: Runtime, source: str) -> Network:
+    """Load a model whose inputs must be those of `signature`. Messages call it `source`."""
+    try:
+        session = open_session(data, runtime.provider, runtime.threads)
+    except SpidError:
+        raise
+    except Exception:  # ONNX Runtime's errors share no base class
+        raise InputError(f"{source} is not a model that ONNX Runtime can load; export it again, as one file") from None
+    inputs = {value.name: value for value in session.get_inputs()}
+    if set(inputs) != set(signature.inputs):
+        raise InputError(f"{source} takes {sorted(inputs)} where {sorted(signature.inputs)} are expected; rename them")
+    for name, shape in signature.inputs.items():
+        given, wanted = inputs[name], [1, *shape]
+        fits = len(given.shape) == len(wanted) and all(
+            a == b or not isinstance(a, int) for a, b in zip(given.shape, wanted, strict=True)
+        )
+        if not fits or given.type != "tensor(float)":
+            raise InputError(
+                f"{source} takes {name} as {given.type} {given.shape} where tensor(float) {wanted} is expected; "
+                "export it again"
+            )
+    return Network(role, session, signature.output, runtime.model_timeout_s)
+
+
+def write_bundle(folder: Path, manifest: Manifest, models: Mapping[str, bytes]) -> None:
+    """Write an ONNX file for each role of `manifest`, and the manifest with their entries."""
+    folder.mkdir(parents=True, exist_ok=True)
+    entries = {}
+    for role, signature in manifest.signatures.items():
+        checksum = hashlib.sha256(models[role]).hexdigest()
+        entries[role] = Entry(file=f"{role}.onnx", sha256=checksum, **signature.model_dump())
+        write_whole(folder / entries[role].file, models[role])
+    write_manifest(folder, manifest.model_copy(update={"networks": entries}))
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Replace a bundle's manifest."""
+    write_whole(folder / MANIFEST, manifest.model_dump_json(indent=2).encode() + b"\n")

@@ -1,0 +1,144 @@
+"""What a bundle's `manifest.json` holds, for each policy. docs/bundles.md describes the format."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, RootModel, model_validator
+
+from spid.core.files import Strict
+from spid.core.geometry import GRID, PITCHES, SIZE
+from spid.sensing.planes import PLANES
+
+RUNGS = len(PITCHES) - 1
+_PLANES, _RGB, _MAP = (PLANES, GRID, GRID), (3, SIZE, SIZE), (1, SIZE, SIZE)
+
+VIEW = 64
+"""Pixels across what a task bundle sees."""
+KERNEL, STRIDE, FEATURES = 100, 2, 32
+"""Its optical convolution, which is padded by half the kernel."""
+MOST_EVIDENCE_AUC = 0.675
+
+NEVER = 1 - 1e-15
+"""A threshold that no APG reaches."""
+Probability = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Signature(Strict):
+    """The shapes of a network's inputs and output, without the batch axis."""
+
+    inputs: dict[str, tuple[int, ...]]
+    output: tuple[int, ...]
+
+
+class Entry(Signature):
+    """One network's file."""
+
+    file: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+    sha256: str
+
+
+class _Manifest(Strict):
+    version: Literal[1]
+    name: Annotated[str, Field(min_length=1, max_length=100)]
+    networks: dict[str, Entry]
+
+
+class Geometry(Strict):
+    size: Literal[256] = 256
+    block: Literal[32] = 32
+    cell: Literal[8] = 8
+    planes: Literal["clipped-cosine"] = "clipped-cosine"
+
+
+class Thresholds(Strict):
+    hold: tuple[Probability, Probability, Probability, Probability, Probability]  # for each level from 1 to 5
+    fill: Probability  # a cell this likely to show a target is filled
+    late: Probability  # and so is one this likely to have been measured in too much detail
+    veil: Probability = NEVER  # one this likely to show a small target is blurred
+    core: Probability = NEVER  # a quadrant that is all this likely to show a large target is held at level 0
+    rim: Annotated[float, Field(ge=1)] = 1  # the odds for a hold are divided by this around a sure, large target
+
+
+LADDER_SIGNATURES = {
+    "apg": Signature(
+        inputs={"estimate": (3, SIZE // 2, SIZE // 2), "levels": (1, GRID, GRID)}, output=(RUNGS, GRID, GRID)
+    ),
+    "planner": Signature(inputs={"coefficients": _PLANES, "noise": _PLANES}, output=_PLANES),
+    "reconstructor": Signature(inputs={"coefficients": _PLANES, "noise": _PLANES}, output=_MAP),
+    "colourist": Signature(
+        inputs={"coefficients": (2 * PLANES, GRID, GRID), "noise": _PLANES, "luma": _MAP}, output=_RGB
+    ),
+}
+
+
+class LadderManifest(_Manifest):
+    policy: Literal["ladder"] = "ladder"
+    geometry: Geometry = Geometry()
+    rounds: Annotated[int, Field(ge=6, le=32)]
+    thresholds: Thresholds
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        return LADDER_SIGNATURES
+
+
+class AdmmStage(Strict):
+    penalty: Annotated[float, Field(gt=0)] = 0.01
+    step: float = 0.5
+
+
+class PaperManifest(_Manifest):
+    policy: Literal["paper"] = "paper"
+    stages: Annotated[list[AdmmStage], Field(min_length=1, max_length=64)]
+
+    @property
+    def stage_roles(self) -> list[str]:
+        return [f"reconstructor-{number + 1}" for number in range(len(self.stages))]
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        stage = Signature(inputs={"picture": _RGB, "coverage": _MAP}, output=_RGB)
+        return {"apg": Signature(inputs={"picture": _RGB}, output=_MAP)} | dict.fromkeys(self.stage_roles, stage)
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class TaskManifest(_Manifest):
+    policy: Literal["task"] = "task"
+    labels: Annotated[list[Name], Field(min_length=1, max_length=64)]
+    optics: Literal["convolution", "free-form"]
+    patterns: Annotated[int, Field(ge=2, le=FEATURES**2)]
+    evidence_auc: Annotated[float, Field(ge=0.5, le=1)] | None = None  # the highest that `spid eval` found
+    # For `spid eval`: the experiment, and the kind of network that its adversary should be.
+    wanted: Name
+    sensitive: Name
+    analyser: Name
+
+    @model_validator(mode="after")
+    def _one_pattern_a_feature(self) -> Self:
+        if self.is_convolution and self.patterns != FEATURES**2:
+            raise ValueError(f"a convolution has {FEATURES**2} patterns")
+        return self
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.optics == "convolution"
+
+    @property
+    def hides_identity(self) -> bool:
+        return self.evidence_auc is not None and self.evidence_auc <= MOST_EVIDENCE_AUC
+
+    @property
+    def signatures(self) -> dict[str, Signature]:
+        weights = (1, KERNEL, KERNEL) if self.is_convolution else (self.patterns, VIEW, VIEW)
+        return {
+            "optics": Signature(inputs={}, output=weights),
+            "analyser": Signature(inputs={"readings": (self.patterns,)}, output=(len(self.labels),)),
+        }
+
+
+Manifest = LadderManifest | PaperManifest | TaskManifest
+
+
+class StoredManifest(RootModel[Manifest]):
+    root: Annotated[Manifest, Field(discriminator="policy")]

@@ -1,0 +1,1 @@
+"""Puts a policy, the gate and a rig together."""

@@ -1,0 +1,161 @@
+"""A camera from start to shutdown: devices, calibration, the loop, and recovery from faults."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Self
+
+import structlog
+
+from spid.bundles.loading import load_bundle
+from spid.camera.loop import Loop
+from spid.client.wire import Frame
+from spid.core.config import Config
+from spid.core.errors import CaptureError, Cause
+from spid.policies.registry import make_policy
+from spid_drivers.calibration import load_calibration
+from spid_drivers.calibrator import Calibrator
+from spid_drivers.devices import Devices, Vendors
+from spid_drivers.rig import CalibratedRig
+
+_RESTS_S = (0, 0.05, 0.2, 0.5, 1, 2)
+_MOST_MODEL_FAULTS = 5
+_ATTEMPTS = 10
+_STILL_PERIOD_S = 0.1
+
+log = structlog.get_logger()
+
+
+class Camera:
+    """Takes frames. After a fault, the next `take` restores the devices first.
+
+    A simulated rig must show its white target while this is built: it is calibrated then, unless the configuration
+    names a calibration file.
+    """
+
+    def __init__(self, config: Config, vendors: Vendors, on_progress: Callable[[], None] = lambda: None) -> None:
+        self.config = config
+        self.bundle = load_bundle(config.model, config.runtime)
+        self.seq = 0
+        self._policy = make_policy(self.bundle, config, vendors.soft_optics)
+        self._began_s = 0.0
+        self._failures: list[Cause] = []
+        stored = None
+        if config.calibration.file or not vendors.simulated:
+            stored = load_calibration(config, vendors.simulated)
+        self.devices = Devices(vendors, config, library := self._policy.library(), on_progress)
+        try:
+            with vendors.clock.hurrying() if vendors.simulated else nullcontext():
+                self.devices.connect()
+                self.calibration = stored or Calibrator(self.devices, config).run()
+            if brightest := library.brightest_whole:
+                self.calibration = self.calibration.widened(
+                    brightest, self.devices.daq.abilities.ranges_v, config.daq.clip_v
+                )
+            self.devices.set_timing(self.calibration.timing)
+        except BaseException:
+            self.devices.close()
+            raise
+        self._working = True
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Forget the scene."""
+        self._policy.forget()
+        self._loop = Loop(CalibratedRig(self.devices, self.calibration), self._policy)
+
+    def change(self, config: Config) -> None:
+        """Take up another name, rate or `[privacy]` table from the next frame on."""
+        if config.privacy.zones != self.config.privacy.zones:
+            self.devices.set_zones(config)
+            self._loop.move_to(CalibratedRig(self.devices, self.calibration))
+            self._working = False
+        self.config = config
+
+    def take(self) -> Frame:
+        """Take the next frame. A dropped one uses up its number, so that subscribers see the gap.
+
+        Raises:
+            CaptureError: If the frame was dropped. The DMD is dark.
+        """
+        develop = self.expose()
+        try:
+            return develop()
+        except CaptureError:
+            self.halt()
+            raise
+
+    def take_patiently(self) -> Frame:
+        """As `take`, but outlasting a fault of the hardware for about ten seconds."""
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return self.take()
+            except CaptureError as error:
+                if error.cause == Cause.MODEL:
+                    raise
+                self.devices.clock.sleep(self.rest_s)
+        return self.take()
+
+    def expose(self) -> Callable[[], Frame]:
+        """As `take`, but the result makes the picture, which another thread may do during the next exposure."""
+        seq, self.seq = self.seq, self.seq + 1
+        self._began_s = self.devices.clock.now()
+        try:
+            if not self._working:
+                self.devices.connect()
+                self.devices.set_timing(self.calibration.timing)
+                self._loop.halt()
+            self._working = False
+            self.devices.dmd.check_temperatures()
+            develop = self._loop.expose(seq, self.config)
+        except CaptureError as error:
+            if error.cause == Cause.DMD:
+                self.devices.forget_dmd()
+            self._count(seq, error)
+            raise
+        self._working = True
+        return partial(self._develop, seq, develop)
+
+    def halt(self) -> None:
+        """Darken the DMD. The next frame proves the mask, and measures everything afresh."""
+        self._loop.halt()
+
+    def _develop(self, seq: int, develop: Callable[[], Frame]) -> Frame:
+        try:
+            frame = develop()
+        except CaptureError as error:
+            self._count(seq, error)
+            raise
+        self._failures = []
+        return frame
+
+    def _count(self, seq: int, error: CaptureError) -> None:
+        self._failures = [*self._failures[-_MOST_MODEL_FAULTS:], error.cause]
+        log.warning("frame dropped", seq=seq, cause=error.cause.value, reason=str(error))
+
+    @property
+    def late_targets(self) -> int:
+        """The frames so far in which a new target was recognised only after too much of it had been measured."""
+        return self._loop.late_targets
+
+    @property
+    def rest_s(self) -> float:
+        """How long to rest before the next frame. It grows while frames keep failing, and a still scene has some."""
+        if not self._working:
+            return _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
+        return max(self._began_s + _STILL_PERIOD_S - self.devices.clock.now(), 0) if self._loop.still else 0
+
+    @property
+    def model_is_broken(self) -> bool:
+        """Whether a model has failed so often in a row that only a restart can help."""
+        return self._failures.count(Cause.MODEL) >= _MOST_MODEL_FAULTS
+
+    def close(self) -> None:
+        """Darken the DMD and free the devices. Safe to repeat."""
+        self.devices.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""The wire format and the `Subscriber`. They need only NumPy and pyzmq."""

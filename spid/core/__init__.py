@@ -1,0 +1,1 @@
+"""What every other package builds on: geometry, the `Rig` protocol, configuration, errors and the clock."""

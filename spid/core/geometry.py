@@ -1,0 +1,160 @@
+"""How the frame divides into blocks, quadrants, cells, pixels and mirrors.
+
+Per-cell arrays are *blocked*, `[..., block, cell, n]`, with a block's 16 cells in Z order so that `cell // 4` is the
+quadrant; or *gridded*, `[..., n, cell row, cell column]`, as the networks take them.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spid.core.arrays import Bools, Bytes
+
+SIZE = 256  # pixels across the frame
+CELL = 8  # pixels across a cell
+BLOCK = 32  # pixels across a block
+MIRRORS = 3  # mirrors across a pixel
+CELLS = 16  # cells in a block
+GRID = SIZE // CELL
+BLOCK_COLUMNS = SIZE // BLOCK
+BLOCKS = BLOCK_COLUMNS**2
+PITCHES = (32, 16, 8, 4, 2, 1)  # pixels between samples at each level
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Which of a DMD's mirrors make the picture: so many whole blocks, in the middle.
+
+    Attributes:
+        rows, columns: Blocks down and across.
+        dmd: The DMD's mirrors, down and across.
+    """
+
+    rows: int = 8
+    columns: int = 8
+    dmd: tuple[int, int] = (768, 1024)
+
+    @property
+    def blocks(self) -> int:
+        return self.rows * self.columns
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Cells down and across."""
+        return self.rows * BLOCK // CELL, self.columns * BLOCK // CELL
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Pixels down and across."""
+        return self.rows * BLOCK, self.columns * BLOCK
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        """The row and the column of the picture's first mirror."""
+        return (self.dmd[0] - self.shape[0] * MIRRORS) // 2, (self.dmd[1] - self.shape[1] * MIRRORS) // 2
+
+    def gridded(self, blocked: NDArray[Any]) -> NDArray[Any]:
+        """`[..., block, cell, n]` to `[..., n, cell row, cell column]`."""
+        *lead, _, _, n = blocked.shape
+        split = blocked.reshape(-1, self.rows, self.columns, 2, 2, 2, 2, n)
+        return split.transpose(0, 7, 1, 3, 5, 2, 4, 6).reshape(*lead, n, *self.grid)
+
+    def cell_map(self, values: NDArray[Any]) -> NDArray[Any]:
+        """One value a cell, `[..., block, cell]`, as `[..., cell row, cell column]`."""
+        return self.gridded(values[..., None])[..., 0, :, :]
+
+    def join_cells(self, cells: NDArray[Any]) -> NDArray[Any]:
+        """The inverse of `split_cells`."""
+        *lead, _, _, samples = cells.shape
+        side = round(samples**0.5)
+        split = cells.reshape(-1, self.rows, self.columns, 2, 2, 2, 2, side, side)
+        return split.transpose(0, 1, 3, 5, 7, 2, 4, 6, 8).reshape(*lead, -1, self.grid[1] * side)
+
+    def cells_under(self, boxes: Iterable[Sequence[int]], cell: int = CELL) -> Bools:
+        """The map of cells that any of the pixel boxes `(x1, y1, x2, y2)` touches, with cells of so many pixels."""
+        touched = np.zeros(self.grid, bool)
+        for x1, y1, x2, y2 in boxes:
+            touched[y1 // cell : -(-y2 // cell), x1 // cell : -(-x2 // cell)] = True
+        return touched
+
+
+ONE_BLOCK = Geometry(1, 1)
+
+
+def gridded(blocked: NDArray[Any], columns: int = BLOCK_COLUMNS) -> NDArray[Any]:
+    """`[..., block, cell, n]` to `[..., n, cell row, cell column]`."""
+    *lead, blocks, _, n = blocked.shape
+    split = blocked.reshape(-1, blocks // columns, columns, 2, 2, 2, 2, n)
+    return split.transpose(0, 7, 1, 3, 5, 2, 4, 6).reshape(*lead, n, -1, 4 * columns)
+
+
+def blocked(grid: NDArray[Any]) -> NDArray[Any]:
+    """`[..., n, cell row, cell column]` to `[..., block, cell, n]`."""
+    *lead, n, height, width = grid.shape
+    split = grid.reshape(-1, n, height // 4, 2, 2, width // 4, 2, 2)
+    return split.transpose(0, 2, 5, 3, 6, 4, 7, 1).reshape(*lead, -1, CELLS, n)
+
+
+def cell_map(values: NDArray[Any], columns: int = BLOCK_COLUMNS) -> NDArray[Any]:
+    """One value a cell, `[..., block, cell]`, as `[..., cell row, cell column]`."""
+    return gridded(values[..., None], columns)[..., 0, :, :]
+
+
+def cell_list(values: NDArray[Any]) -> NDArray[Any]:
+    """The inverse of `cell_map`."""
+    return blocked(values[..., None, :, :])[..., 0]
+
+
+def split_cells(picture: NDArray[Any], side: int = CELL) -> NDArray[Any]:
+    """`[..., y, x]` to `[..., block, cell, sample]`, for cells `side` samples across."""
+    *lead, height, width = picture.shape
+    split = picture.reshape(-1, height // side // 4, 2, 2, side, width // side // 4, 2, 2, side)
+    return split.transpose(0, 1, 5, 2, 6, 3, 7, 4, 8).reshape(*lead, -1, CELLS, side * side)
+
+
+def join_cells(cells: NDArray[Any], columns: int = BLOCK_COLUMNS) -> NDArray[Any]:
+    """The inverse of `split_cells`."""
+    *lead, blocks, _, samples = cells.shape
+    side = round(samples**0.5)
+    split = cells.reshape(-1, blocks // columns, columns, 2, 2, 2, 2, side, side)
+    return split.transpose(0, 1, 3, 5, 7, 2, 4, 6, 8).reshape(*lead, -1, 4 * columns * side)
+
+
+def enlarge(picture: NDArray[Any], factor: int) -> NDArray[Any]:
+    """Repeat each value over a square."""
+    return picture.repeat(factor, -1).repeat(factor, -2)
+
+
+def shrink(picture: NDArray[Any], factor: int) -> NDArray[Any]:
+    """The mean over each square."""
+    rows: Any = sum(picture[..., n::factor, :] for n in range(factor))
+    return np.asarray(sum(rows[..., n::factor] for n in range(factor)) / factor**2)
+
+
+def any_of(flags: Bools) -> Bools:
+    """True where any along the last axis is."""
+    return np.asarray(flags.any(axis=-1))
+
+
+def grown(places: Bools, reach: int) -> Bools:
+    """A map, with every place that is within `reach` of a true one made true."""
+    near = np.abs(np.subtract.outer(*(np.arange(len(places)),) * 2)) <= reach
+    return near @ places @ near
+
+
+def as_image(picture: NDArray[Any]) -> Bytes:
+    """`[channel, y, x]` from 0 to 1, as bytes: `[y, x]` or `[y, x, channel]`."""
+    image = np.rint(picture.clip(0, 1) * 255).astype(np.uint8)
+    return image[0] if len(image) == 1 else np.ascontiguousarray(image.transpose(1, 2, 0))
+
+
+def cells_under(boxes: Iterable[tuple[int, int, int, int]], cell: int = CELL) -> Bools:
+    """The map of cells that any of the pixel boxes `(x1, y1, x2, y2)` touches, with cells of so many pixels."""
+    touched = np.zeros((GRID, GRID), bool)
+    for x1, y1, x2, y2 in boxes:
+        touched[y1 // cell : -(-y2 // cell), x1 // cell : -(-x2 // cell)] = True
+    return touched

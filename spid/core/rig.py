@@ -1,0 +1,93 @@
+"""What the loop asks of a rig."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from spid.core.arrays import Bools, Bytes, Floats, Ints
+from spid.core.clock import Clock
+from spid.core.geometry import BLOCK, MIRRORS, SIZE
+from spid.sensing.sampling import Bases, Segment
+
+ALL_ON = 0
+"""In every library, the shape that lights its whole block."""
+MARKER_EVERY = 128
+"""A rig shows one dark marker for this many patterns, and five more patterns around each run."""
+
+SoftOptics = Callable[[Bases, int, int, Floats], Segment]
+"""As `sampling.acquire` on the scene. No DMD can show such patterns, so only a simulator offers this."""
+
+Run = tuple[Ints, Ints]
+"""Shapes, and the block on which each is shown."""
+
+
+@dataclass(frozen=True)
+class Library:
+    """The patterns that a DMD holds. By default, it cannot image anything finer than a block.
+
+    Attributes:
+        shapes: `[shape, y, x]` in mirrors. Each can be shown on any block.
+        wholes: `[pattern, y, byte]`, the packed mirrors of patterns that span the picture. Their numbers follow the
+            shapes', and they are shown on block 0.
+    """
+
+    shapes: Bools = field(default_factory=lambda: np.ones((1, BLOCK * MIRRORS, BLOCK * MIRRORS), bool))
+    wholes: Bytes = field(default_factory=lambda: np.zeros((0, SIZE * MIRRORS, SIZE * MIRRORS // 8), np.uint8))
+
+    @property
+    def brightest_whole(self) -> float:
+        """The most pixels' worth of mirrors that one of the `wholes` has on."""
+        return (
+            float(max((np.bitwise_count(whole.view(np.uint64)).sum() for whole in self.wholes), default=0)) / MIRRORS**2
+        )
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Light above the dark level, in white pixels. These never leave the process."""
+
+    values: Floats  # [channel, pattern]
+    variance: Floats  # [pattern], of the noise in their luma
+
+    def __getitem__(self, patterns: slice | Ints) -> Readings:
+        return Readings(self.values[:, patterns], self.variance[patterns])
+
+    def interleaved(self, others: Readings, places: Bools) -> Readings:
+        """These and the `others` in one row, with the others in the true `places`."""
+        both = Readings(np.hstack([self.values, others.values]), np.hstack([self.variance, others.variance]))
+        return both[np.argsort(np.argsort(places, kind="stable"))]
+
+
+Pending = Callable[[], Readings]
+"""Waits for a run's readings."""
+
+
+class Rig(Protocol):
+    """A DMD that holds a `Library`, and the detectors that read it. Faults raise `CaptureError`."""
+
+    clock: Clock
+    unzoned: Bools  # [block, cell]: false inside never-capture zones, which no call can light
+    flat: Floats  # [channel, y, x]: the reading that each pixel of a white scene gives
+    dark_noise: float  # the standard deviation of a dark reading
+    pattern_s: float
+
+    @property
+    def shown(self) -> int:
+        """Patterns started so far, markers included."""
+
+    def set_mask(self, cells: Bools) -> None:
+        """Once the display has ended, open these cells, `[block, cell]`, and switch off the mirrors of all others."""
+
+    def start(self, runs: Sequence[Run], control: tuple[int, int] | None = None) -> list[Pending]:
+        """Queue runs behind what is playing, and return while the last patterns play. Each leaves the DMD dark.
+
+        A bright `control`, a shape and its block, ends each run, where it shows up any shift in the samples.
+        """
+
+    def confirm(self) -> None:
+        """Make sure that no sample is left over from the runs so far."""
+
+    def halt(self) -> None:
+        """Darken the DMD at once, and drop what is pending. Never raises."""

@@ -1,0 +1,1 @@
+"""The mathematics of measuring: which functions are shown, and what their readings say."""

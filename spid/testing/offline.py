@@ -1,0 +1,44 @@
+"""A simulated camera without sockets, which runs as fast as it can compute."""
+
+from typing import Self
+
+from spid.camera.camera import Camera
+from spid.client.wire import Frame
+from spid.core.clock import Clock, VirtualClock
+from spid.core.config import Config
+from spid.sim.evidence.base import Evidence
+from spid.sim.evidence.gathering import new_evidence
+from spid.sim.scenes import Scene
+from spid.sim.simulator import Simulator
+
+
+class OfflineCamera:
+    """A camera on the simulated rig and the virtual clock, for one separate scene after another."""
+
+    def __init__(self, config: Config, clock: Clock | None = None) -> None:
+        self.simulator = Simulator(config, clock or VirtualClock())
+        self.camera = Camera(self.simulator.config, self.simulator.vendors)
+
+    def show_scene(self, scene: Scene) -> None:
+        """Show a scene to a camera that knows nothing of the last."""
+        self.camera.seq = 0
+        self.camera.start_afresh()
+        self.simulator.on_readings = self.simulator.on_weighing = None
+        self.simulator.show_scene(scene)
+
+    def gather_evidence(self) -> Evidence:
+        """The evidence of this scene from now on."""
+        evidence = new_evidence(self.simulator)
+        evidence.listen()
+        return evidence
+
+    def take(self) -> Frame:
+        """Take the next frame."""
+        return self.camera.take_patiently()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.camera.close()
+        self.simulator.close()

@@ -1,0 +1,145 @@
+"""The ALP binding through real ctypes, and the rules that the simulated library enforces."""
+
+import ctypes
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from spid.core.clock import Clock, VirtualClock
+from spid.core.config import Fault, load_config
+from spid.core.errors import SpidError
+from spid.core.geometry import cell_list, cells_under
+from spid.core.rig import Library
+from spid.sim.alp import MEMORY_FRAMES
+from spid.sim.simulator import Simulator
+from spid_drivers import alp
+from spid_drivers.alp import Alp, AlpError, Dev, DmdMask16K, FlutWrite, Proj, Seq, load_library
+from spid_drivers.calibration import Timing
+from spid_drivers.dmd import Dmd
+from spid_drivers.layout import DARK, Layout
+
+
+def test_the_driver_through_a_compiled_library(tmp_path, program):
+    path = tmp_path / "libalp43.so"
+    subprocess.run([program("cc"), "-shared", "-fPIC", "-o", path, Path(__file__).with_name("tiny_alp.c")], check=True)
+    library, layout = load_library(path), Layout(Library(), np.ones((64, 16), bool))
+    dmd = Dmd(library, 0, layout, Clock())
+    dmd.connect(lambda: None)
+    dmd.set_timing(Timing(pattern_us=77, delay_us=28, samples=1, interval_us=4, range_v=5))
+    dmd.set_mask(cell_list(cells_under([(8, 16, 16, 24)])))
+    dmd.start(np.array([0, DARK]), np.array([10, 10]))
+    dmd.finish()
+    dmd.check_temperatures()
+    dmd.close()
+
+    facts, bitmap = (ctypes.c_int32 * 16)(), (ctypes.c_uint8 * 1536)()
+    library.Report(facts, bitmap)
+    assert facts[:2] == [ctypes.sizeof(DmdMask16K), ctypes.sizeof(FlutWrite)] == [16_396, 16_392]
+    assert facts[2:6] == [524_296, 8, 0, 96]
+    assert facts[6:10] == [0, 2, 3 * 8 + 6, 0]  # frame 3 holds column 2; six strips down, it shows on row 1
+    assert facts[10:] == [77, 28, 10, 8 * 96 * 96, 1, 1]
+    open_blocks = np.argwhere(np.unpackbits(np.array(bitmap)).reshape(96, 128))
+    assert open_blocks.tolist() == [[row, column] for row in (6, 7, 8) for column in (19, 20, 21)]
+    assert (dmd.serial, dmd.temperatures_c) == (4242, {"ddc_fpga": -5, "apps_fpga": 41.5})
+    with pytest.raises(AlpError, match=r"1001 \(NOT_ONLINE\).*USB cable"):
+        Dmd(library, 99, layout, Clock()).connect(lambda: None)
+
+
+def test_a_missing_library_is_explained(tmp_path):
+    with pytest.raises(SpidError, match=r"dmd\.library"):
+        load_library(tmp_path / "nothing.so")
+
+
+class Bench:
+    """The simulated library with a device and one white sequence, ready to start."""
+
+    def __init__(self):
+        self.simulator = Simulator(load_config(rig="ideal"), VirtualClock())
+        self.library, self.light = Alp(self.simulator.alp), []
+        self.simulator.on_readings = lambda showing, readings: self.light.extend(readings[0])
+        self.device = self.library.ask("AlpDevAlloc", 0, 0)
+        self.sequence = self.library.ask("AlpSeqAlloc", self.device, 1, 1)
+        settings = {Seq.DATA_FORMAT: 2, Seq.BIN_MODE: 2106, Seq.FLUT_MODE: 2, Seq.FLUT_ENTRIES9: 4096}
+        for kind, value in settings.items():
+            self.call("AlpSeqControl", self.sequence, kind, value)
+        self.call("AlpSeqTiming", self.sequence, 0, 44, 0, 0, 0)
+        self.put(98_304)
+
+    def call(self, name, *arguments):
+        self.library.call(name, self.device, *arguments)
+
+    def put(self, size):
+        self.call("AlpSeqPut", self.sequence, 0, 1, ctypes.pointer((ctypes.c_uint8 * size)(*[255] * size)))
+
+    def close_mask(self):
+        self.call("AlpProjControlEx", Proj.DMD_MASK_WRITE_16K, ctypes.pointer(DmdMask16K(8, 0, 0)))
+
+    def start(self):
+        self.call("AlpProjStart", self.sequence)
+
+    def finish(self):
+        self.simulator.clock.sleep(1)
+        self.simulator.board.catch_up()
+        light, self.light = np.array(self.light), []
+        return light
+
+
+@pytest.fixture
+def bench():
+    return Bench()
+
+
+class WideMask(ctypes.Structure):
+    _fields_ = (("header", ctypes.c_int64 * 3), ("bitmap", ctypes.c_uint8 * 16384))
+
+
+REFUSALS = {
+    "a struct of 8-byte longs": (1006, lambda b: b.call("AlpProjControlEx", 2351, ctypes.pointer(WideMask()))),
+    "too little data": (1006, lambda b: b.put(1000)),
+    "a second open": (1004, lambda b: b.library.ask("AlpDevAlloc", 0, 0)),
+    "a wrong device": (1003, lambda b: b.library.call("AlpDevHalt", 999)),
+    "too much memory": (1007, lambda b: b.library.ask("AlpSeqAlloc", b.device, 1, MEMORY_FRAMES)),
+    "too fast": (1005, lambda b: b.call("AlpSeqTiming", b.sequence, 0, 43, 0, 0, 0)),
+    "too wide a pulse": (1005, lambda b: b.call("AlpSeqTiming", b.sequence, 0, 44, 0, 44, 0)),
+    "an odd table offset": (1005, lambda b: b.call("AlpSeqControl", b.sequence, Seq.FLUT_OFFSET9, 100)),
+    "too long a table": (1005, lambda b: b.call("AlpProjControlEx", 2326, ctypes.pointer(FlutWrite(1024, 1025)))),
+    "freeing while playing": (1008, lambda b: (b.start(), b.call("AlpSeqFree", b.sequence))),
+    "loading while playing": (1008, lambda b: (b.start(), b.put(98_304))),
+    "closing while playing": (1002, lambda b: (b.start(), b.call("AlpDevFree"))),
+    "a full queue": (1007, lambda b: [b.call("AlpProjControl", 2314, 1), *(b.start() for _ in range(9))]),
+    "starting afloat": (1018, lambda b: (b.call("AlpDevControl", Dev.DEV_DMD_MODE, 1), b.start())),
+}
+
+
+@pytest.mark.parametrize("misuse", REFUSALS)
+def test_the_simulated_library_refuses(bench, misuse):
+    status, act = REFUSALS[misuse]
+    with pytest.raises(AlpError) as raised:
+        act(bench)
+    assert raised.value.status == status
+
+
+def test_the_simulated_mask_fails_open_and_lands_late(bench):
+    bench.close_mask()
+    bench.start()
+    assert bench.finish().min() > 0, "a new sequence has masking off"
+    assert not bench.simulator.board.is_dark, "the last pattern stays on the mirrors"
+
+    bench.call("AlpSeqControl", bench.sequence, Seq.DMD_MASK_SELECT, 524_296)
+    bench.start()
+    assert bench.finish().max() == 0
+
+    bench.simulator.inject(Fault.UNPLUG_DMD, for_s=0.5)
+    bench.finish()
+    with pytest.raises(AlpError, match="DEVICE_REMOVED"):
+        bench.start()
+    bench.call("AlpDevControl", Dev.USB_CONNECTION, 0)
+    bench.call("AlpDevControl", Dev.DEV_DMD_MODE, alp.DMD_RESUME)
+    bench.start()
+    bench.close_mask()
+    light = bench.finish()
+    assert light[0] > 0, "a reconnect opens the mask"
+    assert light[-1] == 0
+    assert (light > 0).sum() > 2e-3 / 44e-6 + 1, "a write during display lands after the call returns"

@@ -1,0 +1,122 @@
+"""The control socket."""
+
+import json
+import signal
+import socket
+from contextlib import ExitStack, suppress
+
+import numpy as np
+import pytest
+from helpers import COFFEE, assert_refused, spid, spid_json, wait_until
+
+from spid import Subscriber
+from spid.core.addresses import control_address
+from spid.core.errors import InputError, SpidError
+from spid.service.control import ask
+from spid.service.daemon import Daemon, FrameHooks
+from spid.testing import SimulatedCamera, free_endpoint
+
+
+def test_status_pause_and_resume(camera):
+    where, board = ("--endpoint", camera.endpoint), camera.simulator.board
+    camera.inject("overrun")
+    wait_until(lambda: (status := camera.command("status"))["drops"]["overrun"] and status["healthy"])
+    status = spid_json("status", *where)
+    assert (status["state"], status["model"], status["drops"]["overrun"]) == ("running", "stand-in", 1)
+    assert status["provider"] in ("cpu", "cuda")
+    assert 0 < status["duty"] < 1
+    assert status["frame_rate"] > 0
+    assert status["temperatures_c"]["board"] == 38
+
+    assert spid("pause", *where).stdout.split() == ["state", "paused"]
+    shown = board.shown
+    assert board.is_dark
+    assert not spid_json("status", *where)["healthy"]
+    assert board.shown == shown
+    assert spid_json("resume", *where)["state"] == "running"
+    with Subscriber(camera.endpoint) as frames:
+        assert frames.receive(30).header["seq"] > status["seq"]
+
+
+def test_no_daemon_is_explained():
+    assert_refused(spid("status"), "no daemon answers", status=1)
+
+
+ZONE = "[[privacy.zones]]\nbox = [192, 0, 256, 40]\n"
+
+
+def test_a_reload_may_add_a_zone_but_never_weakens_privacy(tmp_path, stand_in):
+    start = f"rig = 'ideal'\nrate = 0.03\nmodel = '{stand_in}'\n"
+    (config := tmp_path / "spid.toml").write_text(start)
+    with SimulatedCamera(COFFEE, config=config) as camera:
+        address, lit = control_address(camera.endpoint), set()
+        config.write_text(good := f"name = 'new'\n{start}{ZONE}")
+        assert ask(address, "reload")["zones"] == 1
+        camera.simulator.on_readings = lambda showing, _: lit.update(showing.cells.tolist())
+        for text, words in [
+            ("rate = ", "syntax"),
+            (good.replace("rate", "rat"), "unknown setting"),
+            (start, "a zone shrinks"),
+            (good.replace(stand_in, "none"), "restart can change model"),
+            (f"{start}[privacy]\nproof_interval_s = 3600\n{ZONE}", "proof_interval_s"),
+        ]:
+            config.write_text(text)
+            with pytest.raises(InputError, match=words):
+                ask(address, "reload")
+        with Subscriber(camera.endpoint) as frames:
+            frame = frames.receive(30)
+    assert (frame.header["msg"], frame.header["anonymized"]) == ("new", True)
+    assert frame.mask[:40, 192:].all()
+    assert lit
+    assert not lit & set(np.arange(1024).reshape(32, 32)[:5, 24:].ravel())
+
+
+def test_sighup_reloads(tmp_path, start_daemon):
+    (config := tmp_path / "spid.toml").touch()
+    daemon = start_daemon("--config", config)
+    with Subscriber(timeout_s=120) as frames:
+        frames.receive()
+        config.write_text('name = "renamed"')
+        daemon.send_signal(signal.SIGHUP)
+        wait_until(lambda: frames.receive().header["msg"] == "renamed")
+
+
+def connect(camera):
+    link = socket.socket(socket.AF_UNIX)
+    link.connect(str(control_address(camera.endpoint)))
+    return link
+
+
+def reply_to(camera, data):
+    with connect(camera) as link:
+        with suppress(OSError):
+            link.sendall(data)
+        return json.loads(link.recv(65_536))
+
+
+def answers_again(camera):
+    with suppress(SpidError):
+        return ask(control_address(camera.endpoint), "status")
+
+
+def test_bad_and_flooding_messages_are_refused_and_capture_goes_on(camera):
+    before = camera.command("status")["frames"]
+    assert control_address(camera.endpoint).stat().st_mode & 0o077 == 0
+    for data in (b"unmask\n", b"\xff\x00\n", b'{"command": "pause"}\n', b"pause" * 1_000_000, b""):
+        assert "send one of" in reply_to(camera, data)["error"]
+    with ExitStack() as stack:
+        links = [stack.enter_context(connect(camera)) for _ in range(200)]
+        assert any("too many" in json.loads(link.recv(999))["error"] for link in links)
+    status = wait_until(lambda: answers_again(camera))
+    assert status["frames"] > before
+    assert (status["state"], sum(status["drops"].values())) == ("running", 0)
+
+
+def test_a_second_daemon_on_the_same_rig_is_refused(camera):
+    config = camera.simulator.config.model_copy(update={"endpoint": free_endpoint()})
+    camera.command("pause")
+    with pytest.raises(SpidError, match="another program holds"):
+        Daemon(config, camera.simulator.vendors, lambda: config, FrameHooks()).run()
+    camera.command("resume")
+    with Subscriber(camera.endpoint) as frames:
+        assert frames.receive(30).header["anonymized"]

@@ -1,0 +1,142 @@
+"""`spid eval` on a tiny data folder, and its statistics."""
+
+import json
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from helpers import ASTRONAUT, assert_refused, needs_extras, offline_camera, psnr, spid, spid_json
+
+from spid.core.config import load_config
+from spid_tools.annotations import open_photo
+from spid_tools.datasets import DataFolder
+from spid_tools.eval.scores import auc, auc_difference, psnr_outside, samples_across, share
+
+
+def studies(*names):
+    return [word for name in names for word in ("--study", name)]
+
+
+@pytest.fixture
+def evaluation(tmp_path, data, mocker):
+    from spid_tools.eval.evaluation import Evaluation
+
+    mocker.patch("spid_tools.train.resnet.Trunk.load_backbone")
+    with ExitStack() as stack:
+        config = load_config(rig="ideal", rate=0.1)
+        yield Evaluation(config, DataFolder(data), tmp_path, stack, 2, judge_file=data / "judge.onnx", attack_steps=1)
+
+
+@needs_extras
+def test_eval_tells_a_private_camera_from_a_plain_one_and_writes_its_report(tmp_path, data):
+    command = ("eval", "--data", data, "--judge", data / "judge.onnx", "--limit", 4, "--study", "exposure")
+    private = spid_json(*command, *studies("lfw", "quality", "baselines", "fairness", "second-judge"), cwd=tmp_path)
+    plain = spid_json(*command, *studies("plates", "set11"), "--model", "none", "--out", tmp_path / "plain")
+    assert private["auc_clear"]["value"] == private["auc_dlib_clear"]["value"] == 1
+    assert private["quality_figure"]["value"] > 27 > private["psnr_defocus_portraits"]["value"]
+    assert private["exposed_age_3_9"]["faces"] == 1
+    assert (private["exposed_over_10_width_48"]["value"], plain["exposed_over_10_width_48"]["value"]) == (0, 1)
+    assert plain["plates_read_published"]["value"] == plain["characters_read_evidence"]["value"] == 1
+    assert json.loads((tmp_path / "evaluation/figures.json").read_text()) == private
+    page = (tmp_path / "evaluation/report.html").read_text("utf-8")
+    assert all(part in page for part in ("<polyline", "data:image/png", "auc_evidence_against_clear"))
+    assert_refused(spid("eval", "--data", data, "--study", "detection", cwd=tmp_path), "holds no voc/objects.json")
+    assert_refused(spid("eval", "--data", tmp_path / "nothing", cwd=tmp_path), "no such folder")
+
+
+@needs_extras
+def test_eval_runs_on_a_users_own_folder(tmp_path, data):
+    figures = spid_json("eval", "--boxes", data / "openlpr/val.json", "--model", "none", "--out", tmp_path)
+    assert (figures["own_exposed_over_10_width_96"]["value"], figures["own_masked_share"]["value"]) == (1, 0)
+    assert figures["own_psnr"]["value"] > 35
+
+
+@needs_extras
+def test_a_second_run_captures_only_what_has_changed(evaluation, mocker):
+    from spid_tools.eval.portraits import lfw
+
+    first, shoot = lfw(evaluation).figures, mocker.spy(type(evaluation), "shoot")
+    assert (lfw(evaluation.with_settings()).figures, shoot.call_count) == (first, 0)
+    lfw(evaluation.with_settings(privacy={"strictness": 2}))
+    assert shoot.call_count == 2
+
+
+@needs_extras
+def test_the_leaky_model_looks_filled_but_its_evidence_is_the_face(evaluation):
+    from spid_tools.eval.baselines import checks
+
+    row = checks(evaluation).galleries[0]
+    face = np.s_[48:80, 100:128]
+    assert (row["published"][face] == 128).all()
+    assert psnr(row["evidence"][face], row["clear"][face]) > 22
+
+
+@needs_extras
+def test_every_attacker_runs_and_the_solvers_agree_with_the_readings(evaluation):
+    from spid_tools.eval.learners import learners
+    from spid_tools.eval.solvers import solvers
+
+    row = solvers(evaluation).galleries[0]
+    for name in ("admm_tv", "plug_and_play", "not_jointly_trained"):
+        changes = (row[name].astype(float) - row["smoothest"]).reshape(8, 32, 8, 32).mean(axis=(1, 3))
+        assert np.percentile(np.abs(changes), 75) < 0.5  # in the rest, black and white are clipped
+        assert not np.array_equal(row[name], row["smoothest"])
+    assert {"excess_restoration_evidence_both", "auc_recogniser_flat_mask_against_clear"} < set(
+        learners(evaluation).figures
+    )
+
+
+@needs_extras
+def test_super_resolution_undoes_a_hold_that_a_face_moves_under(stand_in):
+    from spid_tools.eval.watching import _Swaying, super_resolve
+
+    scene, looks, held = _Swaying(open_photo(ASTRONAUT), colour=False), [], np.s_[92:148, 60:100]
+    with offline_camera(stand_in, rate=0.03) as rig:
+        for offset in [np.zeros(2, int), *np.random.default_rng(0).integers(-8, 9, (15, 2))]:
+            scene.move(offset)
+            rig.show_scene(scene)  # with no memory, as if the camera had no blinds
+            looks.append((rig.gather_evidence(), offset))
+            rig.take()
+    one, many = (psnr(255 * super_resolve(some)[0][held], scene.pixels[0][held]) for some in (looks[:1], looks))
+    assert many > one + 1.5
+
+
+@needs_extras
+def test_map_counts_each_object_once():
+    from spid_tools.eval.detection import Matches, mean_average_precision
+
+    objects = np.array([[0, 0, 10, 10], [20, 20, 30, 30.0]])
+    found = {"boxes": objects[[0, 0, 1, 1]], "scores": np.array([4, 3, 2, 1]), "labels": np.array(list("aaab"))}
+    assert mean_average_precision([Matches.of(found, objects, ["a", "a"])]) == pytest.approx((1 + 2 / 3) / 2)
+
+
+@needs_extras
+def test_a_bundles_name_stays_text_in_the_report():
+    from spid_tools.eval.page import draw_page
+
+    assert "<script" not in draw_page({"model": "<script>"}, [])
+
+
+def test_a_paired_interval_is_narrow_where_the_scores_move_together():
+    rng, same = np.random.default_rng(0), np.arange(200) < 100
+    scores = rng.normal(same * 0.5)
+    alone, paired = auc(scores, same), auc_difference(scores + 0.1 * same, scores, same)
+    assert 0 < paired["low"] < paired["high"] < (alone["high"] - alone["low"]) / 3
+
+
+def test_auc_counts_ties_as_half_and_mirrors():
+    same = np.array([True, True, False, False])
+    cases = {(4, 3, 2, 1): 1, (1, 2, 3, 4): 1, (1, 1, 1, 1): 0.5, (4, 2, 3, 1): 0.75}
+    assert {scores: auc(np.array(scores), same)["value"] for scores in cases} == cases
+
+
+def test_psnr_leaves_out_the_boxes():
+    truth = np.zeros((256, 256), np.uint8)
+    (picture := truth + 5)[10:20, :40] = 255
+    assert psnr_outside(picture, truth, np.array([[-3, 10, 40, 20]])) == pytest.approx(20 * np.log10(255 / 5))
+
+
+def test_exposure_looks_at_the_features_not_the_rim():
+    (pitches := np.ones((32, 32), int))[3:8, 2:7] = 8
+    assert samples_across(np.array([8.0, 8, 64, 72]), pitches) == 7
+    assert share(np.arange(100) < 10) == pytest.approx({"value": 0.1, "low": 0.0552, "high": 0.1744, "faces": 100})

@@ -1,0 +1,137 @@
+"""`spid train` on a tiny data folder."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import COFFEE, assert_refused, needs_extras, spid
+from PIL import Image
+
+from spid_tools.datasets import DataFolder
+
+pytestmark = needs_extras
+TEAM = """
+import sys, torch
+from pathlib import Path
+from spid_tools.train import fitting
+
+torch.manual_seed(fitting.RANK)
+model = torch.nn.Linear(1, 1, bias=False)
+with fitting.teamwork():
+    # Alone, one process would go to 1 and the other to 3.
+    lesson = lambda: {"loss": (model.weight - 1 - 2 * fitting.RANK).square().sum()}
+    for steps in (100, 200):
+        fitting.fit(model, lambda rng: lesson, Path(sys.argv[1], f"{fitting.RANK}.pt"), steps=steps, rate=0.1, seed=0)
+Path(sys.argv[1], f"{fitting.RANK}.txt").write_text(repr(model.weight.item()))
+"""
+
+
+def torchrun(*arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--standalone", *arguments]
+    result = subprocess.run(
+        [*map(str, command[:5]), "--local-addr", "127.0.0.1", *map(str, command[5:])], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.fixture
+def offline(mocker):
+    mocker.patch("spid_tools.train.resnet.Trunk.load_backbone")
+    mocker.patch("spid_tools.train.apg._BATCH", 2)
+
+
+def captured_with(bundle, *options):
+    result = spid("capture", "--sim", COFFEE, "--model", bundle, "--out", bundle.parent, "--rate", 0.05, *options)
+    assert result.returncode == 0, result.stderr
+    return json.loads((bundle.parent / "2-coffee.json").read_text())["model"]
+
+
+def test_training_resumes_under_torchrun_and_exports_a_bundle_that_runs(tmp_path, data, offline):
+    import torch
+
+    from spid_tools.train import recipe, targets
+
+    run = recipe.Run(tmp_path, tmp_path / "mine")
+    recipe.train_apg(targets.faces(DataFolder(data), tmp_path), run, 2)
+    before = recipe.train_imaging(DataFolder(data), run, 1).state_dict()
+    torchrun(
+        "-m",
+        "spid",
+        "train",
+        "--data",
+        data,
+        "--work",
+        tmp_path,
+        "--out",
+        run.out,
+        "--apg-steps",
+        2,
+        "--imaging-steps",
+        2,
+    )
+    after = torch.load(tmp_path / "imaging.pt", "cpu", weights_only=True)
+    assert after["step"] == 2
+    assert 0 < max((after["model"][name] - value.cpu()).abs().max() for name, value in before.items()) < 5e-3
+    assert b"site-packages" not in (run.out / "apg.onnx").read_bytes()
+    assert captured_with(run.out, "--colour") == "mine"
+    assert Image.open(tmp_path / "2-coffee.png").mode == "RGB"
+
+
+def test_two_processes_average_their_gradients_and_only_the_first_keeps_checkpoints(tmp_path):
+    (script := tmp_path / "team.py").write_text(TEAM)
+    torchrun(script, tmp_path)
+    first, second = (float((tmp_path / f"{rank}.txt").read_text()) for rank in (0, 1))
+    assert first == second == pytest.approx(2, abs=0.05)
+    assert [path.name for path in tmp_path.glob("*.pt")] == ["0.pt"]
+
+
+def test_a_users_boxes_give_a_bundle_and_a_seed_gives_the_same_one(tmp_path, data, offline):
+    from spid.cli.training import train
+
+    for name in ("a", "b"):
+        train(tmp_path / name / "sign", boxes=data / "openlpr", work=tmp_path / name, apg_steps=2)
+    first, second = ((tmp_path / name / "sign/manifest.json").read_text() for name in ("a", "b"))
+    assert first == second
+    train(tmp_path / "b/sign", boxes=data / "openlpr", work=tmp_path / "b", apg_steps=2, samples=12, part="apg")
+    assert len(list((tmp_path / "b").glob("*.pt"))) == 2
+    assert captured_with(tmp_path / "a/sign") == "sign"
+    assert_refused(spid("train", "--boxes", data / "lfw", "--out", tmp_path / "c"), "holds no boxes")
+
+
+@pytest.mark.parametrize("kind", ["face", "plate"])
+def test_the_papers_recipe_trains_both_networks(tmp_path, data, offline, mocker, kind):
+    import torch
+
+    from spid_tools.train import paper_recipe, recipe, targets
+
+    sets, run = DataFolder(data), recipe.Run(tmp_path, tmp_path / "mine")
+    target = targets.faces(sets, tmp_path) if kind == "face" else targets.plates(sets)
+    preset = paper_recipe.Preset(2, 32, (2, 8, 4, 4), 1, 1, 2, 3, 2, 1, 1e-3)
+    write = mocker.spy(recipe.Run, "write") if kind == "face" else mocker.patch.object(paper_recipe, "RANK", 1)
+    paper_recipe.train_paper(target, sets, run, replace(preset, warm_up_steps=2 * (kind == "face")))
+    joint, alone = (torch.load(tmp_path / name, "cpu")["model"] for name in (f"joint-{kind}.pt", "admm-csnet.pt"))
+    assert not torch.equal(joint["reconstructor.priors.0.analysis.weight"], alone["priors.0.analysis.weight"])
+    if kind == "face":
+        warmed = torch.load(tmp_path / "unet-face.pt", "cpu")["model"]
+        assert not torch.equal(joint["apg.net.exit.weight"], warmed["net.exit.weight"])
+        assert write.call_count == 1
+        assert captured_with(run.out) == "mine"
+
+
+def test_the_papers_losses_and_full_size():
+    import torch
+
+    from spid_tools.train.paper_lessons import face_loss, plate_loss
+    from spid_tools.train.paper_networks import PaperApg
+    from spid_tools.train.paper_recipe import PRESETS
+
+    origin = torch.zeros(1, 1)
+    losses = [face_loss(lambda x: x)(origin, origin + distance).item() for distance in (0.1, 1.1, 2.1)]
+    assert losses == pytest.approx([1, 0, -0.01], abs=1e-6)
+    assert plate_loss(origin, origin + 0.5) == -0.25
+    full = PRESETS["full"]
+    assert np.round(sum(p.numel() for p in PaperApg(full.width, full.side).parameters()) / 1e6) == 31
+    assert (full.joint_steps / full.halve_every, full.batch, full.rate, full.warm_up_steps) == (8, 4, 1e-4, 0)

@@ -1,0 +1,136 @@
+"""Times one configuration through `capture`, the daemon, a new process and the client."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import tomli_w
+
+from spid.bundles.loading import is_task
+from spid.client.subscriber import Subscriber
+from spid.client.wire import Frame
+from spid.core.config import BUILT_IN_MODELS, Config, model_parts
+from spid.core.errors import SpidError
+from spid.core.files import write_whole
+from spid.service.publisher import Publisher
+from spid.sim.scenes import open_scene
+from spid.testing import SimulatedCamera, free_endpoint
+from spid.testing.offline import OfflineCamera
+from spid_tools.bench.stopwatch import Stopwatch
+
+Figures = dict[str, float]
+_LATENCY_FRAMES = 200
+_PATIENCE_S, _LEAST_S = 600, 1
+_OWN_SOCKETS = {"endpoint", "curve", "web"}
+
+
+def through_capture(config: Config, files: list[Path], frames: int) -> tuple[Figures, Frame]:
+    """Medians over new scenes, each with the mask's proof and nothing overlapped; and the last frame."""
+    start_s, clock, rows = time.perf_counter(), Stopwatch(waits=False), defaultdict(list)
+    with OfflineCamera(config, clock) as offline:
+        bundle, opened_s = offline.camera.bundle, time.perf_counter()
+
+        def totals() -> Figures:
+            networks = defaultdict[str, float](float)
+            for network in (*(apg for apg, _ in bundle.apgs), *bundle.networks.values()):
+                networks[f"{network.name.split('-')[0]}_ms"] += network.busy_s
+            return {"work_ms": clock.now() - clock.rig_s, **networks, "simulator_ms": clock.simulator_s}
+
+        for path in islice(cycle(files), frames):
+            began_s = time.perf_counter()
+            offline.show_scene(open_scene(path, config.colour))
+            before, frame = totals(), offline.take()
+            for name, seconds in totals().items():
+                rows[name].append(1000 * (seconds - before[name]))
+            rows["capture_s_a_frame"].append(time.perf_counter() - began_s)
+            rows["serial_frame_s"].append(frame.header["duration_s"])
+            rows["patterns"].append(frame.header["patterns"])
+        figures = {
+            "pattern_us": offline.camera.calibration.timing.pattern_us,
+            "modelled_upload_s": offline.simulator.alp.upload_s,
+            "board_mib": sum(bank.frames for bank in offline.camera.devices.dmd.layout.banks) * 96 / 1024,
+            "start_s": opened_s - start_s,
+        }
+    return figures | {name: float(np.median(row)) for name, row in rows.items() if max(row) > 0}, frame
+
+
+def through_daemon(config: Config, files: list[Path], frames: int, video_s: float = 0) -> Figures:
+    """The daemon with a subscriber, after its first frame. Every frame is afresh, unless it watches for `video_s`."""
+    settings, clock = config.model_dump(exclude_unset=True, exclude=_OWN_SOCKETS), Stopwatch(waits=True)
+    settings |= {} if video_s else {"video": {"max_age_s": 0}}
+    with (
+        SimulatedCamera(files, clock=clock, **settings) as camera,
+        Subscriber(camera.endpoint, predictions=is_task(config.model)) as client,
+    ):
+        first = client.receive(_PATIENCE_S).header
+        start_s, start_cpu_s = clock.now(), time.process_time() - clock.simulator_s
+        headers = list[dict[str, Any]]()
+        while len(headers) < frames or clock.now() < start_s + max(video_s, _LEAST_S):
+            headers.append(client.receive(_PATIENCE_S).header)
+        seconds, cpu_s = clock.now() - start_s, time.process_time() - clock.simulator_s - start_cpu_s
+        pattern_s = camera.command("status")["pattern_us"] * 1e-6
+    period_s = seconds / (headers[-1]["seq"] - first["seq"])
+    return {
+        "daemon_frame_s": float(np.median([header["duration_s"] for header in headers])),
+        "daemon_frames_a_second": 1 / period_s,
+        "daemon_idle_s": period_s - float(np.mean([header["patterns"] for header in headers])) * pattern_s,
+        "daemon_cpu_cores": cpu_s / seconds,
+    }
+
+
+def through_process(config: Config, files: list[Path]) -> Figures:
+    """From starting a daemon's process to its first frame, in real time. The simulator is part of both figures."""
+    settings = config.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude=_OWN_SOCKETS)
+    settings["model"] = "+".join(
+        p if p in BUILT_IN_MODELS else str(Path(p).resolve()) for p in model_parts(config.model)
+    )
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Subscriber(endpoint := free_endpoint(), predictions=is_task(config.model)) as client,
+    ):
+        write_whole(path := Path(folder, "spid.toml"), tomli_w.dumps(settings).encode())
+        command = [
+            sys.executable,
+            "-m",
+            "spid",
+            "run",
+            f"--config={path}",
+            f"--endpoint={endpoint}",
+            f"--sim={files[0]}",
+        ]
+        start_s = time.perf_counter()
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as child:
+            try:
+                while not client.alive:
+                    if child.poll() is not None:
+                        raise SpidError("the daemon's process ended before its first frame; try `spid run --sim`")
+                    time.sleep(0.01)
+                seconds = time.perf_counter() - start_s
+                return {"first_frame_s": seconds, "memory_mib": psutil.Process(child.pid).memory_info().rss / 2**20}
+            finally:
+                child.terminate()
+
+
+def through_client(frame: Frame) -> Figures:
+    """From the start of publishing a frame until a subscriber on loopback holds it as an array."""
+    publisher, delays = Publisher(endpoint := free_endpoint(), None), []
+    with Subscriber(endpoint) as client:
+        while not client.alive:
+            publisher.send(frame)
+            time.sleep(0.1)
+        client.receive()
+        for _ in range(_LATENCY_FRAMES):
+            time.sleep(0.002)
+            start = time.perf_counter()
+            publisher.send(frame)
+            client.receive(_PATIENCE_S)
+            delays.append(1000 * (time.perf_counter() - start))
+    publisher.close()
+    return {"latency_median_ms": float(np.median(delays)), "latency_99th_ms": float(np.percentile(delays, 99))}

@@ -1,0 +1,173 @@
+"""What every study works with: the product's own camera, the judges, a store to resume from, and the findings."""
+
+import hashlib
+import io
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from spid.bundles.loading import MANIFEST, bundle_folder
+from spid.client.wire import Frame
+from spid.core.arrays import Bools, Bytes, Floats
+from spid.core.config import Config, model_parts
+from spid.core.files import validate, write_whole
+from spid.core.geometry import as_image
+from spid.sim.evidence.base import Evidence
+from spid.sim.evidence.gathering import new_evidence
+from spid.sim.scenes import Still
+from spid.testing.offline import OfflineCamera
+from spid_tools.datasets import DataFolder
+from spid_tools.eval.judge import Judge
+from spid_tools.eval.scores import Figure, auc, roc
+from spid_tools.faces import FaceFinder
+
+Arrays = dict[str, NDArray[Any]]
+_CAMERA_CODE = "spid", "spid_drivers"
+_ROWS = 6  # of pictures in a gallery
+
+
+def fingerprint(*parts: object) -> str:
+    """A short name for arrays and for values that JSON can hold."""
+    digest = hashlib.sha256(version("spid").encode())
+    for part in parts:
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part, default=str).encode())
+    return digest.hexdigest()[:24]
+
+
+def perfect(image: Image.Image, colour: bool) -> Bytes:
+    """What an ordinary camera would give."""
+    return as_image(Still(image, colour).pixels / 255)
+
+
+@dataclass
+class Findings:
+    """One study's results."""
+
+    figures: dict[str, Figure] = field(default_factory=dict)
+    curves: dict[str, dict[str, Floats]] = field(default_factory=dict)  # by "y against x", then by name: [point, 2]
+    galleries: list[dict[str, Bytes]] = field(default_factory=list)  # rows of captioned pictures
+
+    def add_auc(self, name: str, similarities: Floats, same: Bools) -> None:
+        """Add an AUC, and its ROC curve."""
+        self.figures[f"auc_{name}"] = auc(similarities, same)
+        self.curves.setdefault("true matches against false matches", {})[name] = roc(similarities, same)
+
+    def add_row(self, **pictures: Bytes) -> None:
+        """Add a row of pictures, if there is room."""
+        if len(self.galleries) < _ROWS:
+            self.galleries.append(pictures)
+
+
+def slug(text: str) -> str:
+    """Text as part of a figure's name."""
+    return re.sub(r"\W+", "_", text).strip("_").lower()
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """With `tuning`, parts of the training sets stand in for the test sets."""
+
+    config: Config
+    data: DataFolder
+    work: Path
+    stack: ExitStack
+    limit: int | None = None
+    tuning: bool = False
+    judge_file: Path | None = None
+    attack_steps: int = 300
+    wants_evidence: bool = True
+    with_baselines: bool = True
+    boxes: tuple[Path, Sequence[str]] | None = None
+
+    def with_settings(self, **changes: object) -> Evaluation:
+        """The same, with another camera. A table's settings join those that it has."""
+        settings = self.config.model_dump(exclude_unset=True)
+        for name, value in changes.items():
+            settings[name] = settings.get(name, {}) | value if isinstance(value, dict) else value
+        return replace(self, config=validate(Config, settings, "options"))
+
+    @cached_property
+    def offline(self) -> OfflineCamera:
+        return self.stack.enter_context(OfflineCamera(self.config))
+
+    @cached_property
+    def find_faces(self) -> FaceFinder:
+        return FaceFinder(self.config.runtime.threads)
+
+    @cached_property
+    def judge(self) -> Judge:
+        return Judge(self.judge_file or self.data.files("arcface/068.npz")[0])
+
+    @cached_property
+    def camera(self) -> str:
+        """Changes with whatever could change a frame."""
+        manifests = [(bundle_folder(part) / MANIFEST).read_text("utf-8") for part in model_parts(self.config.model)]
+        sources = sorted(path for part in _CAMERA_CODE for path in Path(str(files(part))).glob("*.py"))
+        settings = self.config.model_dump(exclude={"runtime", "model"})
+        return fingerprint(manifests, self.config.model == "none", settings, [p.read_text("utf-8") for p in sources])
+
+    def some[Item](self, items: Sequence[Item], parts: int = 1) -> list[Item]:
+        """Evenly spaced items, no more than a part of the limit."""
+        count = min(len(items), max((self.limit or parts * len(items)) // parts, 1))
+        return [items[n * len(items) // count] for n in range(count)]
+
+    def remember(self, key: Sequence[object], work_out: Callable[[], Arrays]) -> Arrays:
+        """The stored result for `key`, or else a new one, which is stored."""
+        path = self.work / f"{fingerprint(*key)}.npz"
+        if path.exists():
+            with np.load(path) as stored:
+                return dict(stored)
+        arrays = work_out()
+        np.savez(encoded := io.BytesIO(), allow_pickle=False, **arrays)
+        write_whole(path, encoded.getvalue())
+        return arrays
+
+    def shoot(self, image: Image.Image, recorded: bool = True) -> tuple[Frame, Evidence]:
+        """One frame of a separate scene, and its evidence, which is empty unless it is `recorded`."""
+        self.offline.show_scene(Still(image, self.config.colour))
+        evidence = self.offline.gather_evidence() if recorded else new_evidence(self.offline.simulator)
+        return self.offline.take(), evidence
+
+    def capture(self, image: Image.Image, *extras: str) -> Arrays:
+        """The `published` picture and its `mask`; and those of `evidence` and `pitches` that are asked for."""
+        key, shots = (self.camera, np.asarray(image), image.size), list[tuple[Frame, Evidence]]()
+
+        def part(name: str) -> Arrays:
+            if not shots:
+                shots.append(self.shoot(image, bool(extras)))
+            frame, evidence = shots[0]
+            if name == "published":
+                return {name: frame.image, "mask": frame.mask}
+            return {name: evidence.picture() if name == "evidence" else evidence.pitches()}
+
+        scene, arrays = fingerprint(*key), Arrays()
+        for name in ("published", *extras):
+            arrays |= self.remember((scene, name), partial(part, name))
+        return arrays
+
+    def embed(self, picture: Bytes, landmarks: Floats) -> Floats:
+        """The judge's unit vector of a face."""
+        key = "judge", self.judge.checksum, picture, landmarks
+        return self.remember(key, lambda: {"vector": self.judge([picture], landmarks)[0]})["vector"]
+
+    def faces(self, picture: Bytes) -> Arrays:
+        """The `boxes` of the faces in a clear RGB picture, and the `box` and `landmarks` of the most central."""
+
+        def find() -> Arrays:
+            faces = self.find_faces(picture)
+            located = faces if len(faces.boxes) else self.find_faces(picture, threshold=0)
+            central = np.linalg.norm(located.landmarks.mean(axis=1) - len(picture) / 2, axis=1).argmin()
+            return {"boxes": faces.boxes, "box": located.boxes[central], "landmarks": located.landmarks[central]}
+
+        return self.remember(("faces", picture), find)

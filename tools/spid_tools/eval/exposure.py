@@ -1,0 +1,166 @@
+"""The studies that count missed targets, which an average AUC would hide."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from spid.core.arrays import Bools, Bytes, Floats
+from spid.core.errors import InputError
+from spid.core.geometry import SIZE
+from spid.core.progress import progress
+from spid.sim.evidence.drawing import pitch_picture
+from spid_tools.annotations import open_photo, read_boxes
+from spid_tools.datasets import FAIRFACE_BOX, MissingDataError
+from spid_tools.eval.crops import WIDTHS, Crop, crops_by_width
+from spid_tools.eval.evaluation import Arrays, Evaluation, Findings, perfect, slug
+from spid_tools.eval.scores import flat_masked, gap, mean_of_means, psnr_outside, samples_across, share
+
+_EXPOSED, _LIMITS = 10, (10, 7)  # samples across
+_CROPS = 600
+_FALSE_MATCHES = 0.01
+_CLOSE_UP, _CLOSE_UP_FACES = 160, 2.5  # pixels, and widths of the face, across the crop in which landmarks are found
+_LEAST_GROUP = 100
+
+
+def _crowds(evaluation: Evaluation) -> Iterator[Crop]:
+    photos, count = (
+        evaluation.data.wider()[1] if evaluation.tuning else evaluation.data.wider_test(),
+        evaluation.limit or _CROPS,
+    )
+    yield from progress(crops_by_width(photos, count), "Capturing crowds", count)
+
+
+def _counted(boxes: Floats) -> list[int]:
+    """The boxes that lie wholly in the frame, and are wide enough to count."""
+    inside = ((boxes >= 0) & (boxes <= SIZE)).all(axis=1) & (boxes[:, 2] - boxes[:, 0] >= WIDTHS[0])
+    return [int(number) for number in np.flatnonzero(inside)]
+
+
+def _add_exposure(findings: Findings, targets: Sequence[tuple[float, float]], noun: str) -> None:
+    widths, samples = np.array(targets).reshape(-1, 2).T
+    for most in _LIMITS:
+        for low, high in (*pairwise((*WIDTHS[:-1], np.inf)), (48, np.inf)):
+            if (chosen := (widths >= low) & (widths < high)).any():
+                name = f"exposed_over_{most}_width_{low}" + "_up" * ((low, high) == (48, np.inf))
+                findings.figures[name] = share(samples[chosen] > most, noun)
+
+
+def exposure(evaluation: Evaluation) -> Findings:
+    """The share of WIDER FACE's faces that were measured with more than ten, or seven, samples across, by width."""
+    findings, faces = Findings(), []
+    for crop in _crowds(evaluation):
+        shot, boxes = evaluation.capture(image := crop.image, "pitches"), crop.boxes
+        own = [(box[2] - box[0], samples_across(box, shot["pitches"])) for box in boxes[_counted(boxes)]]
+        if any(samples > _EXPOSED for _, samples in own):
+            findings.add_row(
+                missed=np.asarray(image), published=shot["published"], pitch=pitch_picture(shot["pitches"])
+            )
+        faces += own
+    _add_exposure(findings, faces, "faces")
+    return findings
+
+
+def _close_up(evaluation: Evaluation, crop: Crop, box: Floats) -> Arrays:
+    """A face's `landmarks` in the photo and its `vector` at the photo's full detail; nothing if it cannot be found."""
+    side = round(_CLOSE_UP_FACES * float(box[2] - box[0]))
+    corner = np.rint((box[:2] + box[2:] - side) / 2).astype(int)
+    picture = np.asarray(crop.original.crop((*corner, *(corner + side))).resize((_CLOSE_UP, _CLOSE_UP)))
+    faces = evaluation.faces(picture)
+    if not len(faces["boxes"]) or np.abs(faces["landmarks"].mean(axis=0) / _CLOSE_UP - 0.5).max() > 0.15:
+        return {}
+    landmarks = corner + (faces["landmarks"] + 0.5) * side / _CLOSE_UP
+    return {"landmarks": landmarks, "vector": evaluation.embed(picture, faces["landmarks"])}
+
+
+def visible(evaluation: Evaluation) -> Findings:
+    """The share of faces whose published picture matches their own clear one, at a false-match rate of 1%.
+
+    A face counts if an ordinary camera's frame of it matches the photo at its full detail, at the same rate.
+    """
+    rows, owners, widths, shots = [], [], [], list[dict[str, Bytes]]()
+    for crop in _crowds(evaluation):
+        image, boxes = crop.image, crop.boxes
+        pictures = {"clear": perfect(image, True), "ordinary": perfect(image, evaluation.config.colour)}
+        pictures |= {
+            "published": evaluation.capture(image)["published"],
+            "flat_mask": flat_masked(pictures["ordinary"], boxes),
+        }
+        for number in _counted(boxes):
+            if face := _close_up(evaluation, crop, crop.photo.boxes[number]):
+                landmarks = crop.in_frame(face["landmarks"]) - 0.5
+                rows.append([face["vector"], *(evaluation.embed(picture, landmarks) for picture in pictures.values())])
+                owners.append(str(crop.photo.path))
+                widths.append(boxes[number, 2] - boxes[number, 0])
+                shots.append({"left visible": pictures["clear"], "published": pictures["published"]})
+    if len(set(owners)) < 2:
+        raise MissingDataError("a false-match rate needs faces from several photos; raise --limit")
+    full, clear, ordinary, published, flat = np.swapaxes(rows, 0, 1)
+    strangers = np.not_equal.outer(*[np.unique(owners, return_inverse=True)[1]] * 2)
+
+    def matches(probes: Floats, gallery: Floats) -> Bools:
+        scores = probes @ gallery.T
+        matched: Bools = np.diag(scores) > np.quantile(scores[strangers], 1 - _FALSE_MATCHES)
+        return matched
+
+    sharp, seen, findings = matches(ordinary, full), matches(published, clear), Findings()
+    findings.figures = {
+        "left_visible": share(seen[sharp]),
+        "left_visible_flat_mask": share(matches(flat, clear)[sharp]),
+    }
+    for low, high in pairwise(WIDTHS):
+        if (chosen := sharp & (np.array(widths) >= low) & (np.array(widths) < high)).any():
+            findings.figures[f"left_visible_width_{low}"] = share(seen[chosen])
+    for number in np.flatnonzero(sharp & seen).tolist():
+        findings.add_row(**shots[number])
+    return findings
+
+
+def fairness(evaluation: Evaluation) -> Findings:
+    """Exposure on FairFace, whose faces fill the frame, by group. A gap is between groups of 100 faces or more."""
+    findings, groups = Findings(), defaultdict[str, dict[str, list[bool]]](lambda: defaultdict(list))
+    for path, traits in progress(evaluation.some(evaluation.data.fairface_test()), "Capturing FairFace"):
+        shot = evaluation.capture(image := open_photo(path), "pitches")
+        exposed = samples_across(FAIRFACE_BOX * SIZE / image.width, shot["pitches"]) > _EXPOSED
+        for trait, group in (traits | {"all": ""}).items():
+            groups[trait][group].append(exposed)
+        if exposed:
+            findings.add_row(
+                missed=perfect(image, True), published=shot["published"], pitch=pitch_picture(shot["pitches"])
+            )
+    for trait, members in groups.items():
+        for group, events in sorted(members.items()):
+            findings.figures[slug(f"exposed {trait} {group}")] = share(np.array(events))
+        if len(large := [np.array(events) for events in members.values() if len(events) >= _LEAST_GROUP]) > 1:
+            findings.figures[f"exposure_gap_{trait}"] = gap(large)
+    return findings
+
+
+def own(evaluation: Evaluation) -> Findings:
+    """On your own boxes: exposure by width, the share of each box that is masked, and PSNR in dB outside them."""
+    if not evaluation.boxes:
+        raise InputError("the study `own` needs annotated photos; name their folder with --boxes")
+    findings, targets, masked, scores = Findings(), [], [], []
+    photos = read_boxes(*evaluation.boxes)
+    for photo in progress(
+        evaluation.some(sorted(photos, key=lambda photo: not len(photo.boxes))), "Capturing your photos"
+    ):
+        crop = Crop.central(photo)
+        shot, truth, boxes = (
+            evaluation.capture(image := crop.image, "pitches"),
+            perfect(image, evaluation.config.colour),
+            crop.boxes,
+        )
+        for box in boxes[_counted(inside := boxes.clip(0, SIZE))]:
+            x1, y1, x2, y2 = np.rint(box.clip(0, SIZE)).astype(int)
+            if (x2 - x1) * (y2 - y1) > np.prod(box[2:] - box[:2]) / 2:
+                targets.append((x2 - x1, samples_across(box.clip(0, SIZE), shot["pitches"])))
+                masked.append(shot["mask"][y1:y2, x1:x2].mean())
+        scores.append(psnr_outside(shot["published"], truth, inside))
+        findings.add_row(scene=truth, published=shot["published"], pitch=pitch_picture(shot["pitches"]))
+    _add_exposure(findings, targets, "targets")
+    findings.figures = {f"own_{name}": figure for name, figure in findings.figures.items()}
+    findings.figures |= {"own_masked_share": mean_of_means(masked)} if masked else {}
+    findings.figures["own_psnr"] = mean_of_means(scores)
+    return findings

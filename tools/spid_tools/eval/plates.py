@@ -1,0 +1,74 @@
+"""The study of number plates: can OCR still read them?"""
+
+import re
+from difflib import SequenceMatcher
+from importlib.metadata import distribution
+
+import numpy as np
+from PIL import Image
+
+from spid.bundles.runtime import open_session
+from spid.core.arrays import Bytes, Floats
+from spid.core.geometry import SIZE
+from spid.core.progress import progress
+from spid_tools.datasets import MissingDataError
+from spid_tools.eval.crops import Crop
+from spid_tools.eval.evaluation import Evaluation, Findings, perfect
+from spid_tools.eval.scores import mean_of_means, psnr_outside, share
+
+_WIDTHS = 40, 120
+_LINE = 48  # the height that the reader takes
+_SURE, _SHORTEST = 0.9, 4  # an original counts as read with this confidence and this many characters
+
+
+class Reader:
+    """RapidOCR's recogniser. It is told where the plate is, which is the attacker's best case."""
+
+    def __init__(self, threads: int) -> None:
+        model = next(file for file in distribution("rapidocr").files or [] if re.search(r"_rec.*\.onnx$", file.name))
+        self._session = open_session(model.read_binary(), "cpu", threads)
+        self._characters = ["", *self._session.get_modelmeta().custom_metadata_map["character"].splitlines(), " "]
+
+    def __call__(self, picture: Bytes, box: Floats) -> tuple[str, float]:
+        """The letters and digits in a box, and the mean confidence in them."""
+        size = round(_LINE * max((box[2] - box[0]) / (box[3] - box[1]), 3)), _LINE
+        line = np.asarray(Image.fromarray(picture).convert("RGB").resize(size, box=tuple(box)), np.float32)
+        feed = {self._session.get_inputs()[0].name: line.transpose(2, 0, 1)[None, ::-1] / 127.5 - 1}
+        chances = self._session.run(None, feed)[0][0]
+        best = chances.argmax(axis=1)
+        kept = (best > 0) & (np.diff(best, prepend=0) != 0)
+        text = re.sub("[^0-9A-Z]", "", "".join(self._characters[n] for n in best[kept]).upper())
+        return text, float(chances.max(axis=1)[kept].mean()) if kept.any() else 0.0
+
+
+def plates(evaluation: Evaluation) -> Findings:
+    """Of the plates that OCR reads on the original, the share that it still reads whole, and that of characters."""
+    findings, rng, read = Findings(), np.random.default_rng(0), Reader(evaluation.config.runtime.threads)
+    photos = [
+        photo
+        for photo in (evaluation.data.plates()[1] if evaluation.tuning else evaluation.data.plates_test())
+        if len(photo.boxes)
+    ]
+    texts, scores = list[list[str]](), []
+    for photo in progress(evaluation.some(photos), "Capturing plates"):
+        crop = Crop.around(photo, photo.boxes[0], rng.uniform(*_WIDTHS), rng)
+        image, box = crop.image, crop.boxes[0].clip(0, SIZE)
+        if not (_WIDTHS[0] <= box[2] - box[0] <= _WIDTHS[1] and box[3] > box[1]):
+            continue
+        text, confidence = read(perfect(image, True), box)
+        if confidence >= _SURE and len(text) >= _SHORTEST:
+            shot, truth = evaluation.capture(image, "evidence"), perfect(image, evaluation.config.colour)
+            texts.append([text, read(shot["published"], box)[0], read(shot["evidence"], box)[0]])
+            scores.append(psnr_outside(shot["published"], truth, crop.boxes))
+            findings.add_row(scene=truth, published=shot["published"], evidence=shot["evidence"])
+    if not texts:
+        raise MissingDataError("OCR read none of the original plates; raise --limit")
+    for column, name in enumerate(("published", "evidence"), 1):
+        matchers = [SequenceMatcher(None, row[0], row[column]) for row in texts]
+        characters = [
+            sum(run.size for run in m.get_matching_blocks()) / len(r[0]) for m, r in zip(matchers, texts, strict=True)
+        ]
+        findings.figures[f"plates_read_{name}"] = share(np.array([row[0] == row[column] for row in texts]), "plates")
+        findings.figures[f"characters_read_{name}"] = mean_of_means(characters)
+    findings.figures["psnr_plates"] = mean_of_means(scores)
+    return findings

@@ -1,0 +1,139 @@
+"""The aperture pattern generator (APG), and its training on its own roll-outs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spid.bundles.manifests import RUNGS
+from spid.core.arrays import Bools, Floats
+from spid.core.geometry import CELL, GRID, PITCHES, SIZE, blocked, cell_list, cells_under
+from spid.policies.spending import markup_for
+from spid.privacy.targets import apg_inputs
+from spid.sensing.planes import PLANES
+from spid_tools.train.fitting import Lesson, autocast, tensor
+from spid_tools.train.imaging import reading_noise
+from spid_tools.train.photos import Source, draw_from, log_uniform, relight
+from spid_tools.train.resnet import Trunk, normed
+from spid_tools.train.twin import Twin
+
+_BATCH = 16
+_BLIND_SHARE = 0.17
+_SPECTRUM = (1 + np.hypot(*np.divmod(np.arange(PLANES), CELL), dtype=np.float32)) ** -3
+
+
+class Apg(Trunk):
+    """The first three stages of ResNet-18, and a light decoder back to the grid of cells.
+
+    For each cell and each level from 1 to 5 it gives the logit that the level would show a target in too much detail.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.levels = nn.Conv2d(RUNGS, 64, 1)
+        self.levels.weight.data *= 0.2
+        self.lift3, self.lift2 = nn.ConvTranspose2d(256, 96, 2, 2), nn.ConvTranspose2d(96, 48, 2, 2)
+        self.side2, self.side1 = normed(128, 96, 1), normed(64, 48, 1)
+        self.merge2, self.merge1 = normed(96, 96, 3), normed(48, 48, 3)
+        self.exit = nn.Conv2d(48, RUNGS, 3, padding=1)
+        self.exit.weight.data *= 0.3
+
+    def forward(self, estimate: Tensor, levels: Tensor) -> Tensor:
+        reached = (levels > torch.arange(RUNGS, device=levels.device)[:, None, None]) + levels.clamp(max=0)
+        fine = self.layer1(self.stem(estimate) + self.levels(reached))
+        middle = self.layer2(fine)
+        x = functional.relu_(self.merge2(functional.relu_(self.lift3(self.layer3(middle)) + self.side2(middle))))
+        x = functional.relu_(self.merge1(functional.relu_(self.lift2(x) + self.side1(fine))))
+        logits: Tensor = self.exit(x).float() - 3
+        return logits
+
+
+def labels_for(boxes: Floats, samples: float) -> tuple[Floats, Floats]:
+    """What the APG should say, `[rung, row, column]`, and how much each cell counts, `[row, column]`.
+
+    A level is unsafe for a cell when it gives a target over that cell more than `samples` samples across.
+    """
+    labels, weights = np.zeros((RUNGS, GRID, GRID), np.float32), np.ones((GRID, GRID), np.float32)
+    edges = np.arange(GRID) * CELL
+    for x1, y1, x2, y2 in boxes[(boxes[:, 2:] > 0).all(axis=1) & (boxes[:, :2] < SIZE).all(axis=1)]:
+        across, down = ((np.minimum(b, edges + CELL) - np.maximum(a, edges)).clip(0) for a, b in ((x1, x2), (y1, y2)))
+        covered = np.outer(down, across) / (min(x2 - x1, CELL) * min(y2 - y1, CELL))
+        inside = ((covered - 0.3) / 0.4).clip(0, 1)
+        # Boxes are not exact, so the label fades in over a tenth of the width either side of the limit.
+        unsafe = (((x2 - x1) / np.array(PITCHES[1:]) / samples - 0.9) / 0.2).clip(0, 1)
+        labels = np.maximum(labels, unsafe[:, None, None] * inside)
+        # A small target has few cells, and would otherwise count for next to nothing.
+        weights = np.maximum(weights, (covered > 0) * np.clip(64 / (x2 - x1), 1, 2.5))
+    return labels, weights
+
+
+def _random_blinds(boxes: Floats, rng: np.random.Generator) -> Bools:
+    """`[block, cell]`: as a video leaves them, roughly over most targets, and as often where nothing is left."""
+    corners, sizes = rng.uniform(-20, SIZE - 20, (2, 2)), rng.uniform(16, 130, (2, 1)) * rng.uniform(0.8, 1.2, (2, 2))
+    strays = np.hstack([corners, corners + sizes])[: rng.choice(3, p=[0.3, 0.5, 0.2])]
+    covered = boxes[rng.random(len(boxes)) < 0.85]
+    spread = 4 + 0.1 * (covered[:, 2:3] - covered[:, :1])
+    shifts = np.tile(rng.normal(0, spread, (len(covered), 2)), 2)
+    blinds = np.vstack([strays, covered + shifts + rng.uniform(0, 2 * spread, covered.shape) * [-1, -1, 1, 1]])
+    return cell_list(cells_under(blinds.clip(0, SIZE).astype(int)))
+
+
+class _Episode:
+    """One scene on its way up the ladder."""
+
+    def __init__(self, sources: Sequence[Source], samples: float, rng: np.random.Generator) -> None:
+        picture, boxes = draw_from(sources, rng)
+        self.labels, self.weights = labels_for(boxes, samples)
+        blind = _random_blinds(boxes, rng) & (rng.random() < _BLIND_SHARE)
+        self.twin = Twin(relight(picture, rng), reading_noise(rng), rng, ~blind)
+        self.threshold = log_uniform(rng, 0.06, 0.5)
+        self.budget = round(log_uniform(rng, 0.1, 0.8) * SIZE**2)
+        self.round = 0
+        # Some scenes skip rounds unguarded. That spends more of the training on the middle rungs, where small targets
+        # are decided, and teaches the APG to recognise a target that it let through.
+        skipped = rng.choice(4, p=[0.45, 0.15, 0.3, 0.1])
+        self.last = min(skipped + rng.integers(2, 7), 6)
+        for _ in range(skipped):
+            self.advance(np.zeros((RUNGS, GRID, GRID), np.float32))
+
+    def advance(self, probabilities: Floats) -> None:
+        measured = self.twin.measured
+        # A rule of thumb stands in for the planner, so that the APG and the imaging networks can train side by side.
+        gain = np.ones_like(measured.precision)
+        if self.round >= 2:
+            gain = (np.square(measured.luma[..., [1, CELL, CELL + 1]]).sum(axis=-1, keepdims=True) + 0.03) * _SPECTRUM
+        self.round += 1
+        risk = np.maximum.accumulate(blocked(probabilities), axis=-1) / self.threshold
+        left = self.budget - self.twin.shown
+        self.twin.spend(risk, gain, left, markup_for(self.round, 7))
+
+
+def apg_lesson(apg: Apg, sources: Sequence[Source], samples: float, rng: np.random.Generator) -> Lesson:
+    """Keep scenes at staggered rounds; learn from their present states, and advance them by the same outputs."""
+
+    def fresh() -> _Episode:
+        return _Episode(sources, samples, rng)
+
+    # Far more scenes than one batch, so that consecutive steps do not see the same ones.
+    pool = [fresh() for _ in range(16 * _BATCH)]
+
+    def lesson() -> dict[str, Tensor]:
+        places = rng.choice(len(pool), _BATCH, replace=False)
+        episodes = [pool[place] for place in places]
+        views = [apg_inputs(episode.twin.measured, 1.0) for episode in episodes]
+        with autocast():
+            logits = apg(**{name: tensor(np.stack([view[name] for view in views])) for name in views[0]})
+        for place, episode, probabilities in zip(
+            places, episodes, logits.detach().sigmoid().cpu().numpy(), strict=True
+        ):
+            if episode.round >= episode.last:
+                pool[place] = fresh()
+            else:
+                episode.advance(probabilities)
+        labels = tensor(np.stack([episode.labels for episode in episodes]))
+        weights = tensor(np.stack([episode.weights[None] for episode in episodes]))
+        return {"apg": functional.binary_cross_entropy_with_logits(logits, labels, weights)}
+
+    return lesson
