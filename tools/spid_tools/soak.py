@@ -1,39 +1,102 @@
 """A long run of the daemon on the virtual clock, under faults and restless subscribers: `python -m spid_tools.soak`.
 
-The daemon has a process of its own, so that its memory and descriptors can be watched. Needs the `dev` extra.
+The daemon has a process of its own, so that its memory and descriptors can be watched.
 """
 
 import json
 import multiprocessing
+import sys
+import tempfile
 import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from itertools import pairwise
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Annotated, Any
 
+import av
 import numpy as np
 import psutil
 import structlog
 import typer
 import zmq
+from PIL import Image
 
 from spid.core.clock import VirtualClock
-from spid.core.config import Fault
+from spid.core.config import Fault, RigName
+from spid.core.errors import SpidError
+from spid.sim.scenes import demo_folder
 from spid.testing import SimulatedCamera, free_endpoint
 
 _SUBSCRIBERS = 50
 _FRAMES_A_FAULT = 40
-_MEMORY_GROWTH = 0.05
-_WINDOW = 0.1  # of the run; the first is warm-up
+_MOST_GROWTH_MIB = 10
+_WARM_UP_FRAMES, _WARM_UP_SHARE = 1000, 0.5  # whichever is fewer
+_WINDOW_SHARE = 0.01  # of the run, over which memory is read at each end
+_PATIENCE_S = 120
+_SETTLING_S = 1  # for connections to open or close
+_CLIP_SIDE, _CLIP_RATE = 256, 15
+
+
+def write_moving_clip(path: Path, seconds: float = 8) -> None:
+    """Write a clip in which a portrait crosses a still scene, leaves it, and comes back."""
+    with Image.open(demo_folder() / "2-coffee.jpg") as room, Image.open(demo_folder() / "1-astronaut.jpg") as person:
+        background = room.convert("RGB").resize((_CLIP_SIDE, _CLIP_SIDE))
+        portrait = person.resize((120, 180), box=(0.2 * person.width, 0, 0.7 * person.width, 0.75 * person.height))
+    with av.open(path, "w") as container:
+        stream = container.add_stream("mpeg4", _CLIP_RATE, width=_CLIP_SIDE, height=_CLIP_SIDE, bit_rate=4_000_000)
+        for phase in np.linspace(0, 2 * np.pi, round(seconds * _CLIP_RATE), endpoint=False):
+            (picture := background.copy()).paste(portrait, (round(140 - 140 * np.cos(phase)), 76))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture))))
+        container.mux(stream.encode())
 
 
 def _serve(link: Connection, settings: dict[str, Any]) -> None:
+    """Answer each command, or fault to inject, with the status; or with the error that ended the daemon."""
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
-    with SimulatedCamera(clock=VirtualClock(), **settings) as camera:
-        link.send(None)
-        while request := link.recv():
-            if isinstance(request, tuple):
-                camera.inject(*request)
-            link.send(camera.command(request if isinstance(request, str) else "status"))
+    try:
+        with SimulatedCamera(clock=VirtualClock(), **settings) as camera:
+            while request := link.recv():
+                if isinstance(request, tuple):
+                    camera.inject(*request)
+                link.send(camera.command(request if isinstance(request, str) else "status"))
+    except SpidError as error:
+        link.send(error)
+        link.recv()  # the request that the error answers
+
+
+class _DaemonProcess:
+    """The daemon, in a process of its own."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._link, far_end = multiprocessing.Pipe()
+        self._child = multiprocessing.get_context("spawn").Process(target=_serve, args=(far_end, settings), daemon=True)
+        self._child.start()
+        far_end.close()
+        self._process = psutil.Process(self._child.pid)
+
+    def tell(self, request: object) -> dict[str, Any]:
+        self._link.send(request)
+        status: dict[str, Any] | SpidError = self._link.recv()
+        if isinstance(status, SpidError):
+            raise status
+        return status
+
+    def memory_mib(self) -> float:
+        return self._process.memory_info().rss / 2**20
+
+    def descriptors_and_threads(self) -> tuple[int, int]:
+        time.sleep(_SETTLING_S)
+        return self._process.num_fds(), self._process.num_threads()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._link.send(None)
+        self._child.join(_PATIENCE_S)
+        self._child.kill()
+        self._link.close()
 
 
 class _Crowd:
@@ -62,85 +125,102 @@ class _Crowd:
             while not stalled and socket.poll(0):
                 socket.recv_multipart()
 
-    def leave(self) -> None:
+    def close(self) -> None:
         for socket in self._sockets:
             socket.close()
 
 
+@dataclass(frozen=True)
+class Record:
+    """What a run saw."""
+
+    numbers: Sequence[int]  # each frame's `seq`
+    dropped: int  # by the daemon's count, between the first of those frames and the last
+    memory_mib: Sequence[float]  # at each frame
+    descriptors_and_threads: Sequence[tuple[int, int]]  # before and after
+
+    def assess(self) -> dict[str, object]:
+        """The figures, and which rules they break."""
+        count = len(self.memory_mib)
+        warm_up, window = min(_WARM_UP_FRAMES, int(_WARM_UP_SHARE * count)), max(int(_WINDOW_SHARE * count), 5)
+        settled = self.memory_mib[warm_up:]
+        early, late = float(np.median(settled[:window])), float(np.median(settled[-window:]))
+        gaps = sum(b - a - 1 for a, b in pairwise(self.numbers))
+        rules = {
+            "memory": late - early < _MOST_GROWTH_MIB,
+            "leaks": len(set(self.descriptors_and_threads)) == 1,
+            "gaps": gaps == self.dropped,
+        }
+        return {
+            "frames": len(self.numbers),
+            "warm_up_frames": warm_up,
+            "memory_mib": {"early": round(early, 1), "late": round(late, 1), "most": round(max(settled), 1)},
+            "descriptors_and_threads": self.descriptors_and_threads,
+            "gaps_in_seq": gaps,
+            "dropped": self.dropped,
+            "failed": [name for name, holds in rules.items() if not holds],
+        }
+
+
+def _watch(daemon: _DaemonProcess, endpoint: str, frames: int, rng: np.random.Generator) -> dict[str, object]:
+    start_s, numbers, memory_mib = time.monotonic(), list[int](), list[float]()
+    unseen = daemon.tell("pause")["frames"]
+    held = [daemon.descriptors_and_threads()]
+
+    def receive() -> None:
+        if not steady.poll(1000 * _PATIENCE_S):
+            raise SpidError("the daemon has stopped publishing; try `spid run --sim` with the same settings")
+        numbers.append(json.loads(steady.recv_multipart()[0])["seq"])
+        memory_mib.append(daemon.memory_mib())
+        crowd.stir()
+
+    def drops_so_far() -> int:
+        """Receive until the daemon's count is certain to be of the drops before the last frame received."""
+        while True:
+            status = daemon.tell("status")
+            while unseen + len(numbers) < status["frames"] + 2:
+                receive()
+            if daemon.tell("status")["drops"] == status["drops"]:
+                return int(sum(status["drops"].values()))
+
+    with zmq.Context() as context, closing(_Crowd(context, endpoint, rng)) as crowd, crowd.join(queue=1000) as steady:
+        time.sleep(_SETTLING_S)
+        daemon.tell("resume")
+        dropped_before, first = drops_so_far(), len(numbers) - 1
+        for count in range(frames):
+            if count % _FRAMES_A_FAULT == 0:
+                daemon.tell((rng.choice(list(Fault)), rng.uniform(0, 0.5), rng.uniform(0.01, 2)))
+            receive()
+        dropped = drops_so_far() - dropped_before
+        causes = daemon.tell("pause")["drops"]
+    record = Record(numbers[first:], dropped, memory_mib, [*held, daemon.descriptors_and_threads()])
+    facts = {"seconds": round(time.monotonic() - start_s), "subscriptions": crowd.joined, "drops": causes}
+    return facts | record.assess()
+
+
 def soak(
     frames: Annotated[int, typer.Option(min=20)] = 20_000,
+    scene: Annotated[Path | None, typer.Option(help="An image, video or folder. Default: a generated clip.")] = None,
     rate: float = 0.02,
     model: str = "face",
-    rig: str = "lab",
+    rig: RigName = RigName.LAB,
     threads: int = 0,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
-    """Exit with 1 unless memory is flat, no descriptor or thread leaks, and `seq` shows every dropped frame."""
-    rng, endpoint = np.random.default_rng(seed), free_endpoint()
+    """Exit with 1 if memory grows 10 MiB once warm, a descriptor or thread leaks, or a gap in `seq` is uncounted."""
+    endpoint = free_endpoint()
     settings = {"endpoint": endpoint, "rate": rate, "model": model, "rig": rig, "runtime": {"threads": threads}}
-    link, far_end = multiprocessing.Pipe()
-    daemon = multiprocessing.get_context("spawn").Process(target=_serve, args=(far_end, settings), daemon=True)
-    daemon.start()
-    far_end.close()
-    link.recv()
-
-    def tell(request: object) -> Any:
-        link.send(request)
-        return link.recv()
-
-    def holdings() -> tuple[int, int]:
-        time.sleep(1)  # for connections to settle
-        return process.num_fds(), process.num_threads()
-
-    process, memory, start = psutil.Process(daemon.pid), [], time.monotonic()
-    numbers: list[int] = []
-    before = tell("pause")
-    held_before = holdings()
-    with zmq.Context() as context:
-        crowd = _Crowd(context, endpoint, rng)
-        with crowd.join(queue=1000) as steady:
-            holdings()
-            tell("resume")
-            while len(numbers) < frames:
-                if not steady.poll(60_000):
-                    raise SystemExit("the daemon has stopped publishing")
-                numbers.append(json.loads(steady.recv_multipart()[0])["seq"])
-                memory.append(process.memory_info().rss / 2**20)
-                crowd.stir()
-                if len(numbers) % _FRAMES_A_FAULT == 0 and len(numbers) < frames - _FRAMES_A_FAULT:
-                    tell((rng.choice(list(Fault)), rng.uniform(0, 0.5), rng.uniform(0.01, 2)))
-                if len(numbers) == 1:
-                    before = tell("status")
-            after = tell("pause")
-            while steady.poll(500):
-                numbers.append(json.loads(steady.recv_multipart()[0])["seq"])
-        crowd.leave()
-    held_after = holdings()
-    link.send(None)
-    daemon.join()
-
-    window = int(_WINDOW * frames)
-    early, late = float(np.median(memory[window : 2 * window])), float(np.median(memory[-window:]))
-    gaps, drops = (
-        sum(b - a - 1 for a, b in pairwise(numbers)),
-        sum(after["drops"].values()) - sum(before["drops"].values()),
-    )
-    passed = late <= early * (1 + _MEMORY_GROWTH) and held_after == held_before and gaps == drops
-    facts = {"frames": len(numbers), "seconds": round(time.monotonic() - start), "subscriptions": crowd.joined}
-    print(
-        json.dumps(
-            facts
-            | {
-                "memory_mib": [round(early, 1), round(late, 1)],
-                "descriptors_and_threads": [held_before, held_after],
-                "gaps_in_seq": gaps,
-                "dropped": drops,
-                "drops": after["drops"],
-                "passed": passed,
-            }
-        )
-    )
-    raise typer.Exit(not passed)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            if not scene:
+                write_moving_clip(scene := Path(folder, "moving.mkv"))
+            with closing(_DaemonProcess(settings | {"scene": scene})) as daemon:
+                figures = _watch(daemon, endpoint, frames, np.random.default_rng(seed))
+    except SpidError as error:
+        print(f"soak: {error}", file=sys.stderr)
+        raise typer.Exit(error.exit_status) from None
+    print(json.dumps(figures | {"passed": not figures["failed"]}))
+    raise typer.Exit(bool(figures["failed"]))
 
 
 if __name__ == "__main__":
