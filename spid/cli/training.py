@@ -1,4 +1,4 @@
-"""The commands that make bundles."""
+"""The commands that make bundles, and the labels that they learn from."""
 
 import shlex
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from spid.cli.common import Boxes, Data, Images, Labels, Table, needs_extras
+from spid.cli.common import Boxes, Data, Images, Json, Labels, Table, needs_extras, report
 from spid.core.errors import InputError
 
 app = typer.Typer()
@@ -171,3 +171,21 @@ def bundle(
     if len(reconstructor) > _MOST_STAGES:
         raise InputError(f"a reconstructor has at most {_MOST_STAGES} stages; name fewer files")
     make_bundle(out, apg, reconstructor, validate(AdmmStage, {"penalty": penalty, "step": step}, "options"))
+
+
+@app.command()
+def label(
+    data: Annotated[Path, typer.Option(metavar="DIR", help="The data sets, laid out as docs/training.md describes.")],
+    sets: Annotated[list[str] | None, typer.Option("--set", metavar="NAME", help="Default: all in --data.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: `labels` in --data.")] = None,
+    threads: Annotated[int, typer.Option(min=1, max=256, help="For each detector.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Label faces, heads and bodies in the training sets that have no boxes, where several detectors agree."""
+    with needs_extras():
+        from spid_tools.datasets import DataFolder
+        from spid_tools.labelling.detectors import load_detectors
+        from spid_tools.labelling.labeller import label_sets
+
+    folder = DataFolder(data)
+    report(label_sets(folder, sets or [], load_detectors(folder, threads), out or data / "labels"), as_json)

@@ -72,6 +72,10 @@ class DataFolder:
             if path.exists()
         ]
 
+    def objects_training(self) -> list[Path]:
+        """The half of PASCAL VOC that may be trained on."""
+        return self.files("voc/images/*.jpg")[::2]
+
     def objects_test(self) -> list[Photo]:
         """The half of PASCAL VOC that nothing is trained on, with its objects."""
         return sorted(read_coco(self.files("voc/objects.json")[0]), key=lambda photo: photo.path)[1::2]
@@ -90,10 +94,10 @@ class DataFolder:
         return [p for p in read_coco(self.files("dashcam/plates.json")[0]) if p.path.parts[-3] == "train"]
 
     def scenes(self) -> tuple[list[Path], list[Path]]:
-        """General scenes for training and for tuning. Every second VOC photo is left for evaluation."""
+        """General scenes for training and for tuning."""
         bsds = self.files("bsds500/val/*.jpg")
         training = self.files("bsds500/train/*.jpg") + bsds[1::2] + self.files("urban100/*.png")
-        return training + self.files("voc/images/*.jpg")[::2], bsds[::2]
+        return training + self.objects_training(), bsds[::2]
 
     def celeba_pairs(self) -> list[tuple[Path, Path, bool]]:
         """Pairs like LFW's, for tuning. Each photo serves in one pair of each kind."""

@@ -19,6 +19,7 @@ class Faces:
 
     boxes: Floats  # [face, (x1, y1, x2, y2)]
     landmarks: Floats  # [face, (eyes, nose, mouth corners), (x, y)]
+    scores: Floats
 
 
 class FaceFinder:
@@ -45,4 +46,4 @@ class FaceFinder:
         size = np.exp(sizes[::-1, rows, columns].T) * _STRIDE
         corner = (found[:, ::-1] + offsets[::-1, rows, columns].T + 0.5) * _STRIDE - size / 2
         landmarks = marks[:, rows, columns].T.reshape(-1, 5, 2)[..., ::-1] * size[:, None] + corner[:, None]
-        return Faces(np.hstack([corner, corner + size]), landmarks)
+        return Faces(np.hstack([corner, corner + size]), landmarks, heat[rows, columns])
