@@ -2,7 +2,6 @@
 
 import errno
 import io
-import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -45,8 +44,6 @@ def main() -> None:
     tune_for_speed()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    for stop in (signal.SIGTERM, signal.SIGINT):  # a shell starts background jobs with SIGINT ignored
-        signal.signal(stop, signal.default_int_handler)
     try:
         app(prog_name="spid")
     except SpidError as error:

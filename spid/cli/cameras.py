@@ -43,6 +43,7 @@ def _serve(daemon: Daemon, frames: int | None) -> None:
         signal.signal(stop, lambda *_: daemon.stop())
     if sys.platform != "win32":
         signal.signal(signal.SIGHUP, lambda *_: threading.Thread(target=reload).start())
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # `spid.__main__` has held it back
     daemon.run(frames)
 
 

@@ -1,6 +1,7 @@
 """The control socket."""
 
 import json
+import os
 import signal
 import socket
 from contextlib import ExitStack, suppress
@@ -120,3 +121,16 @@ def test_a_second_daemon_on_the_same_rig_is_refused(camera):
     camera.command("resume")
     with Subscriber(camera.endpoint) as frames:
         assert frames.receive(30).header["anonymized"]
+
+
+def test_sighup_is_safe_before_the_first_slow_import(tmp_path, start_daemon):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal, sys\n"
+        "def hang_up(event, arguments):\n"
+        "    if event == 'import' and arguments[0] in ('numpy', 'zmq', 'typer', 'onnxruntime'):\n"
+        "        os.kill(os.getpid(), signal.SIGHUP)\n"
+        "sys.addaudithook(hang_up)"
+    )
+    daemon = start_daemon("--frames", 1, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert daemon.wait(120) == 0
+    assert [json.loads(line)["event"] for line in daemon.stderr] == ["ready", "stopped"]

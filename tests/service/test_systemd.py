@@ -102,7 +102,7 @@ def test_pings_go_on_while_paused_or_recovering_and_stop_when_the_loop_is_stuck(
 
 
 def test_logs_under_journald_carry_their_priority(tmp_path):
-    script = "import spid.cli.logs, structlog; spid.cli.logs.configure_logs(); structlog.get_logger().warning('a', b='c\\n<0>')"
+    script = "from spid.cli.logs import *; configure_logs(); structlog.get_logger().warning('a', b='c\\n<0>')"
     with (tmp_path / "journal").open("w") as journal:
         stream = os.fstat(journal.fileno())
         environment = os.environ | {"JOURNAL_STREAM": f"{stream.st_dev}:{stream.st_ino}"}
