@@ -7,9 +7,8 @@ import zmq.auth
 from zmq.utils import z85
 
 from spid.core.errors import InputError
-from spid.core.files import MAX_DOCUMENT_BYTES
 
-_KEY_LENGTH = 40
+_KEY_LENGTH, _LARGEST_FILE_BYTES = 40, 1 << 20
 
 
 def make_keys(folder: Path, name: str) -> tuple[Path, Path]:
@@ -27,7 +26,7 @@ def make_keys(folder: Path, name: str) -> tuple[Path, Path]:
 
 def _read(path: Path) -> tuple[bytes, bytes | None]:
     try:
-        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+        if path.stat().st_size > _LARGEST_FILE_BYTES:
             raise ValueError
         public, secret = zmq.auth.load_certificate(path)
         for key in filter(None, (public, secret)):
@@ -35,7 +34,7 @@ def _read(path: Path) -> tuple[bytes, bytes | None]:
         if len(public) != _KEY_LENGTH or len(secret or public) != _KEY_LENGTH:
             raise ValueError
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror or 'not a file'}; check the path") from None
+        raise InputError(f"{path}: {error.strerror or 'not a file'}; check the path and its permissions") from None
     except Exception:  # the parser has no error of its own
         raise InputError(f"{path}: not a key file in UTF-8; make one with `spid keys`") from None
     return public, secret

@@ -11,8 +11,9 @@ from typing import Self
 import zmq
 
 from spid.client.keys import read_key_pair, read_public_key
-from spid.client.wire import LARGEST_PART_BYTES, Frame, decode, stale_after_s
-from spid.core.addresses import likely_endpoint, parse_endpoint, predictions_endpoint
+from spid.client.link import Link
+from spid.client.wire import Frame, decode, stale_after_s
+from spid.core.addresses import likely_endpoint, predictions_endpoint
 from spid.core.errors import InputError, SpidError
 
 _WAKE_S = 0.1
@@ -46,13 +47,10 @@ class Subscriber:
         if predictions:
             self.endpoint = predictions_endpoint(self.endpoint)
         self._timeout_s = timeout_s
-        parse_endpoint(self.endpoint)
-        options: dict[int, int | bytes] = {zmq.LINGER: 0, zmq.RCVHWM: 4, zmq.MAXMSGSIZE: LARGEST_PART_BYTES}
-        # Heartbeats find a connection that a power cut has left half open.
-        options |= {zmq.HEARTBEAT_IVL: 2000, zmq.HEARTBEAT_TIMEOUT: 10_000, zmq.IPV6: "[" in self.endpoint}
+        keys: dict[int, bytes] = {}
         if server_key and client_key:
-            options[zmq.CURVE_SERVERKEY] = read_public_key(Path(server_key))
-            options[zmq.CURVE_PUBLICKEY], options[zmq.CURVE_SECRETKEY] = read_key_pair(Path(client_key))
+            keys[zmq.CURVE_SERVERKEY] = read_public_key(Path(server_key))
+            keys[zmq.CURVE_PUBLICKEY], keys[zmq.CURVE_SECRETKEY] = read_key_pair(Path(client_key))
         elif server_key or client_key:
             raise InputError("CURVE needs both the server's key and the client's; give both or neither")
         self._changed = threading.Condition()
@@ -60,19 +58,7 @@ class Subscriber:
         self._arrived: float | None = None
         self._stale_after_s = 0.0
         self._closed = False
-        self._context = zmq.Context()
-        socket = self._context.socket(zmq.SUB)
-        for option, value in options.items():
-            socket.set(option, value)
-        socket.subscribe(b"")
-        try:
-            socket.connect(self.endpoint)
-        except zmq.ZMQError as error:
-            self._context.destroy()
-            raise InputError(f"cannot connect to {self.endpoint}: {error.strerror}; check the endpoint") from None
-        # ZeroMQ's queues drop the newest message when full, so a thread keeps them empty.
-        self._thread = threading.Thread(target=self._listen, args=(socket,), name="spid-subscriber", daemon=True)
-        self._thread.start()
+        self._link = Link(self.endpoint, keys, self._deliver)
 
     @property
     def age_s(self) -> float | None:
@@ -98,11 +84,9 @@ class Subscriber:
     def close(self) -> None:
         """Disconnect, and end any iteration. Safe to repeat, and from any thread."""
         with self._changed:
-            was_open, self._closed = not self._closed, True
+            self._closed = True
             self._changed.notify_all()
-        if was_open:
-            self._context.term()
-        self._thread.join()
+        self._link.close()
 
     def __iter__(self) -> Iterator[Frame]:
         while frame := self._take(self._timeout_s):
@@ -131,28 +115,28 @@ class Subscriber:
 
     def _wait(self, timeout_s: float | None) -> bool:
         with self._changed:
-            return self._changed.wait_for(lambda: self._closed or self._newest is not None, timeout_s)
+            return self._changed.wait_for(
+                lambda: self._closed or (self._newest is not None and not self._link.is_held_up), timeout_s
+            )
 
     def _take(self, timeout_s: float | None) -> Frame | None:
         with self._changed:
             if not self._wait(timeout_s):
-                raise CameraSilentError(f"no frame came from {self.endpoint} in time; is the camera running?")
+                reason = self._link.refusal or "is the camera running, and not paused?"
+                raise CameraSilentError(f"no frame came from {self.endpoint} in time: {reason}")
             newest, self._newest = None if self._closed else self._newest, None
         if isinstance(newest, ValueError):
             raise newest
         return newest
 
-    def _listen(self, socket: zmq.SyncSocket) -> None:
-        with socket:
-            while True:
-                newest: Frame | ValueError
-                try:
-                    newest = decode(socket.recv_multipart())
-                    self._stale_after_s, self._arrived = stale_after_s(newest.header["duration_s"]), time.monotonic()
-                except ValueError as error:
-                    newest = error
-                except zmq.ContextTerminated:
-                    return
-                with self._changed:
-                    self._newest = newest
-                    self._changed.notify_all()
+    def _deliver(self, parts: list[bytes] | None) -> None:
+        newest: Frame | ValueError | None = None
+        if parts is not None:
+            try:
+                newest = decode(parts)
+                self._stale_after_s, self._arrived = stale_after_s(newest.header["duration_s"]), time.monotonic()
+            except ValueError as error:
+                newest = error
+        with self._changed:
+            self._newest = newest
+            self._changed.notify_all()

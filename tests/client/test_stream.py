@@ -59,11 +59,13 @@ def test_plain_zeromq_and_imagezmq_receive_frames(camera):
     assert image.std() > 20
 
 
-def test_importing_the_client_loads_no_model_and_no_driver():
-    script = "import sys; from spid import Subscriber; print(*sys.modules)"
+def test_the_client_imports_only_numpy_and_pyzmq():
+    script = "import sys, numpy, zmq; old = {*sys.modules}; from spid import Subscriber; print(*{*sys.modules} - old)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "spid.client.subscriber" in loaded
-    assert not [name for name in loaded if name.startswith(("onnxruntime", "nidaqmx", "usb", "spid_drivers", "torch"))]
+    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names <= {"spid", "numpy", "zmq"}
+    others = {name for name in loaded if name.startswith("spid.") and not name.startswith("spid.client")}
+    assert others == {"spid.core", "spid.core.addresses", "spid.core.arrays", "spid.core.errors"}
 
 
 def test_a_stalled_subscriber_neither_blocks_nor_grows_memory_and_the_client_keeps_the_newest():
