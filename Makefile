@@ -2,10 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 # uv finds the Python that .python-version names, or downloads it. Without a uv on the path, one is put in .uv.
-UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo $(CURDIR)/.uv/bin/uv)
+UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo "$(CURDIR)/.uv/bin/uv")
 INSTALL = "$(UV)" pip install --quiet --python $(BIN)/python --upgrade --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint uv
 
 demo: $(VENV)/.base
 	$(BIN)/spid demo $(ARGS)
@@ -21,8 +21,13 @@ lint: $(VENV)/.train
 	$(BIN)/lint-imports
 
 # From another folder, since pyenv's python3 refuses to start beside a .python-version that it lacks.
-$(VENV)/.python: .python-version
-	test -x "$(UV)" || (cd / && $(PYTHON) -m pip install --quiet --target "$(CURDIR)/.uv" uv)
+# The uv program needs no Python, so an old python3 may fetch it too.
+uv:
+	@test -x "$(UV)" || \
+	(cd / && $(PYTHON) -m pip install --quiet --ignore-requires-python --only-binary :all: --target "$(CURDIR)/.uv" uv) || \
+	{ echo "$(PYTHON) could not fetch uv with pip; install uv, or a recent pip (on Debian, python3-pip)" >&2; exit 1; }
+
+$(VENV)/.python: .python-version | uv
 	"$(UV)" venv --quiet --clear --seed --python $$(cat .python-version) $(VENV)
 	touch $@
 

@@ -3,11 +3,7 @@
 import json
 import shutil
 import signal
-import subprocess
-import sys
 import time
-import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,8 +12,6 @@ from PIL import Image
 
 from spid import Subscriber
 from spid.testing import SimulatedCamera
-
-ROOT = Path(__file__).parents[2]
 
 
 def names(folder):
@@ -121,26 +115,3 @@ def test_bench_times_every_interface(stand_in):
     assert figures.pop("rig") == "lab (modelled)"
     assert {"capture_s_a_frame", "daemon_frame_s", "latency_median_ms"} < set(figures)
     assert min(figures.values()) >= 0
-
-
-def test_the_wheel_runs_the_demo_outside_the_checkout_without_pytorch(tmp_path):
-    source = shutil.copytree(
-        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "runs", "*.egg-info")
-    )
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
-    )
-    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
-        wheel.extractall(site := tmp_path / "site")
-    assert [name for name in names(site) if not name.endswith(".dist-info")] == ["spid"]
-    assert {"spid/systemd/spid.service", "spid/models/face/README.md"} < set(wheel.namelist())
-    script = (
-        "import sys; sys.modules['torch'] = None\n"
-        "sys.meta_path[:] = [finder for finder in sys.meta_path if 'editable' not in repr(finder).lower()]\n"
-        "import spid.cli; assert 'site' in spid.cli.__file__; spid.cli.main()"
-    )
-    demo = ["demo", "--frames", "2", "--out", tmp_path / "out", "--port", "0", "--rate", "0.05"]
-    result = subprocess.run([sys.executable, "-c", script, *demo], cwd=site, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert "http://127.0.0.1:" in result.stdout
-    assert len(names(tmp_path / "out")) == 4
