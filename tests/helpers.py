@@ -16,7 +16,7 @@ from spid.bundles.loading import write_bundle
 from spid.bundles.manifests import LADDER_SIGNATURES as SIGNATURES
 from spid.bundles.manifests import LadderManifest, Thresholds
 from spid.core.config import load_config
-from spid.core.geometry import CELL, GRID, SIZE, cells_under, join_cells
+from spid.core.geometry import CELL, SQUARE
 from spid.sensing.planes import PLANE_LEVELS, PLANES, SYNTHESIS
 from spid.sim.scenes import Still, demo_folder
 from spid.testing.offline import OfflineCamera
@@ -29,7 +29,7 @@ needs_extras = pytest.mark.skipif(
 )
 AFRESH = {"max_age_s": 0}
 HELD_BOX = (48, 80, 112, 160)  # where the stand-in APG sees a target: whole quadrants, but not whole blocks
-HELD = cells_under([HELD_BOX])
+HELD = SQUARE.cells_under([HELD_BOX])
 
 
 def onnx_model(role, nodes, **constants):
@@ -50,10 +50,10 @@ def constant_model(role, value):
     return onnx_model(role, [helper.make_node("Identity", ["value"], ["out"])], value=np.float32(value)[None])
 
 
-def make_bundle(folder, veil=0.999, **replacements):
+def make_bundle(folder, blur=0.999, **replacements):
     """A bundle that holds HELD_BOX at pitch 16, measures coarse planes first, and reconstructs linearly."""
     logits = np.where(HELD & (np.arange(5) >= 1)[:, None, None], 20, -20)
-    gains = np.broadcast_to(-8.0 * (PLANE_LEVELS - 3)[:, None, None], (PLANES, GRID, GRID))
+    gains = np.broadcast_to(-8.0 * (PLANE_LEVELS - 3)[:, None, None], (PLANES, *SQUARE.grid))
     synthesis = helper.make_node("ConvTranspose", ["coefficients", "planes"], ["out"], strides=[CELL, CELL])
     models = {
         "apg": constant_model("apg", logits),
@@ -61,8 +61,10 @@ def make_bundle(folder, veil=0.999, **replacements):
         "reconstructor": onnx_model("reconstructor", [synthesis], planes=SYNTHESIS.T.reshape(-1, 1, CELL, CELL)),
         "colourist": onnx_model("colourist", [helper.make_node("Concat", ["luma"] * 3, ["out"], axis=1)]),
     }
-    thresholds = Thresholds(hold=(0.5,) * 5, fill=0.5, late=0.5, veil=veil)
-    manifest = LadderManifest(version=1, name="stand-in", rounds=6, thresholds=thresholds, networks={})
+    thresholds = Thresholds(hold=(0.5,) * 5, fill=0.5, late=0.5, blur=blur)
+    manifest = LadderManifest(
+        version=1, name="stand-in", targets=["face"], rounds=6, thresholds=thresholds, networks={}
+    )
     write_bundle(folder, manifest, models | replacements)
     return str(folder)
 
@@ -72,11 +74,11 @@ def coarse_pixels(seed=0):
     rng = np.random.default_rng(seed)
     coefficients = rng.uniform(-0.4, 0.4, (64, 16, PLANES)) * (PLANE_LEVELS == 3)
     coefficients[..., 0] = rng.uniform(0.3, 0.7, (64, 16)) * CELL
-    return np.rint(join_cells(coefficients @ SYNTHESIS.T) * 255).astype(np.uint8)
+    return np.rint(SQUARE.join_cells(coefficients @ SYNTHESIS.T) * 255).astype(np.uint8)
 
 
 def random_pixels(seed=0):
-    return np.random.default_rng(seed).integers(40, 216, (SIZE, SIZE), np.uint8)
+    return np.random.default_rng(seed).integers(40, 216, SQUARE.shape, np.uint8)
 
 
 def still(pixels, colour=False):

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 
-from spid import Subscriber
+from spid.client.subscriber import Subscriber
 
 
 async def main():

@@ -14,9 +14,6 @@ from typing import Any
 
 from spid.core.errors import CaptureError, Cause, SpidError
 
-WIDTH, HEIGHT = 1024, 768
-ROW_BYTES = WIDTH // 8
-
 
 class Status(IntEnum):
     OK = 0

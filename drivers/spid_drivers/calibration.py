@@ -13,7 +13,7 @@ from spid.core.arrays import Floats
 from spid.core.config import Config
 from spid.core.errors import InputError
 from spid.core.files import Strict, read_document
-from spid.core.geometry import SIZE
+from spid.core.geometry import SQUARE, Geometry
 
 MOST_SAMPLES = 256
 DIMMEST_FLAT = 0.05
@@ -21,10 +21,10 @@ _HEADROOM = 1.25
 _POWERS = [(y, degree - y) for degree in range(5) for y in range(degree + 1)]
 
 
-def flat_terms() -> Floats:
+def flat_terms(geometry: Geometry) -> Floats:
     """`[term, y, x]`: the polynomials, up to degree 4, of which a flat field is a sum."""
-    axis = (np.arange(SIZE, dtype=np.float32) + 0.5) * 2 / SIZE - 1
-    return np.stack([np.outer(axis**y, axis**x) for y, x in _POWERS])
+    down, across = geometry.axes()
+    return np.stack([np.outer(down**y, across**x) for y, x in _POWERS])
 
 
 class Timing(Strict):
@@ -60,9 +60,9 @@ class Detector(Strict):
             raise ValueError("pixel_v must not be zero")
         return self
 
-    def flat_field(self) -> Floats:
+    def flat_field(self, geometry: Geometry = SQUARE) -> Floats:
         """`[y, x]`: the reading that each pixel of a white target gives."""
-        return np.tensordot(np.array(self.flat, np.float32), flat_terms(), 1).clip(DIMMEST_FLAT, 1)
+        return np.tensordot(np.array(self.flat, np.float32), flat_terms(geometry), 1).clip(DIMMEST_FLAT, 1)
 
 
 class Reference(Strict):

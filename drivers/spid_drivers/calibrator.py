@@ -1,6 +1,7 @@
 """Measures a rig against a blank white target. It lights nothing finer than a block, so it cannot image a scene."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,12 +9,10 @@ import numpy as np
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause, InputError
-from spid.core.geometry import BLOCK, BLOCKS, split_cells
-from spid.core.rig import ALL_ON
+from spid.core.geometry import BLOCK, split_cells
 from spid_drivers.calibration import DIMMEST_FLAT, MOST_SAMPLES, Calibration, Detector, Reference, Timing, flat_terms
 from spid_drivers.devices import Devices
-from spid_drivers.layout import DARK
-from spid_drivers.rig import steadied, unlagged
+from spid_drivers.response import steadied, unlagged
 
 _SLOW_US, _SETTLED_US = 500, 450  # slow enough for any usable detector
 _MAINS_CYCLES = 100  # slow patterns that last a whole number of flicker periods, at 100 and at 120 Hz
@@ -41,11 +40,11 @@ class Findings:
 
 
 class Calibrator:
-    """One calibration of a connected head."""
+    """One calibration of connected devices. They are lit only through `flash`, which is the gate's."""
 
-    def __init__(self, devices: Devices, config: Config) -> None:
+    def __init__(self, devices: Devices, flash: Callable[[Bools, Ints], Floats], config: Config) -> None:
         self.findings = Findings()
-        self._devices = devices
+        self._devices, self._flash = devices, flash
         self._config = config
         self._offsets_v: Floats = np.zeros(len(config.detectors))
         self._reference: Reference | None = None
@@ -54,7 +53,6 @@ class Calibrator:
 
     def run(self) -> Calibration:
         """Measure everything, each step resting on those before it."""
-        self._devices.dmd.set_mask(self._devices.unzoned)
         self._find_light()
         self._measure_lighting()
         timing = self._choose_timing(self._find_delay())
@@ -82,8 +80,8 @@ class Calibrator:
     def _find_light(self) -> None:
         """Choose the block to work with: the brightest of those that zones cut into least."""
         self._slow_down(_SETTLED_US)
-        blocks = np.arange(BLOCKS).repeat(2)
-        volts = self._steady(np.tile([False, True], BLOCKS), blocks)
+        blocks = np.arange(self._devices.geometry.blocks).repeat(2)
+        volts = self._steady(np.arange(len(blocks)) % 2 == 1, blocks)
         share = self._devices.unzoned.mean(axis=1)
         self._block = int((np.abs(volts[:, 1::2] - volts[:, ::2]).sum(axis=0) * (share == share.max())).argmax())
 
@@ -178,14 +176,13 @@ class Calibrator:
     def _measure_flat(self, lags: list[list[float]]) -> tuple[Floats, Floats]:
         """The volts that the brightest white pixel gives, and the smooth field by which the others fall short."""
         # There and back again, so that drift cancels.
-        blocks = np.tile(np.r_[0:BLOCKS, BLOCKS - 1 : -1 : -1], self._patterns_in(1, 1024) // (4 * BLOCKS) + 1).repeat(
-            2
-        )
+        there = np.arange(self._devices.geometry.blocks)
+        blocks = np.tile(np.r_[there, there[::-1]], self._patterns_in(1, 1024) // (4 * len(there)) + 1).repeat(2)
         volts = self._steady(np.arange(len(blocks)) % 2 == 1, blocks)
         steps = [np.diff(unlagged(row, taps))[::2] for row, taps in zip(volts, lags, strict=True)]
         seen = self._devices.unzoned.any(axis=1)
         sums = np.stack([np.bincount(blocks[::2], row) / np.bincount(blocks[::2]) for row in steps])[:, seen]
-        terms = flat_terms()
+        terms = flat_terms(self._devices.geometry)
         design = (split_cells(terms).sum(axis=-1, dtype=float) * self._devices.unzoned).sum(axis=-1)[:, seen]
         # Where zones hide part of the view, leave out the terms that the rest cannot settle.
         kept = [0]
@@ -223,8 +220,7 @@ class Calibrator:
         )
 
     def _volts(self, on: Bools, blocks: Ints | None = None) -> Floats:
-        places = np.full(len(on), self._block) if blocks is None else blocks
-        return self._devices.play(np.r_[np.where(on, ALL_ON, DARK), DARK], np.r_[places, places[-1]])[:, :-1]
+        return self._flash(on, np.full(len(on), self._block) if blocks is None else blocks)
 
     def _steady(self, on: Bools, blocks: Ints | None = None) -> Floats:
         return steadied(self._volts(on, blocks), self._offsets_v, self._reference)

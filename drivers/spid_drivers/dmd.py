@@ -11,12 +11,12 @@ import structlog
 from spid.core.arrays import Bools, Bytes, Ints
 from spid.core.clock import Clock
 from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import CELL, MIRRORS, cell_map, enlarge
+from spid.core.geometry import CELL, MIRRORS, enlarge
 from spid.core.rig import Run
 from spid_drivers import alp
 from spid_drivers.alp import Alp, AlpError, Dev, DmdMask16K, FlutWrite, Proj, Seq, Status
 from spid_drivers.calibration import Timing
-from spid_drivers.layout import LEFT, STRIP, Layout
+from spid_drivers.layout import STRIP, Layout
 
 SEGMENTS_IN_FLIGHT = 2  # one half of the look-up table plays while the other is written
 _SEGMENT = 1024
@@ -66,7 +66,7 @@ class Dmd:
         self._call("AlpDevHalt")
         self.serial = self._ask("AlpDevInquire", Dev.DEVICE_NUMBER)
         kind = [self._ask("AlpDevInquire", q) for q in (Dev.DEV_DMDTYPE, Dev.DEV_DISPLAY_WIDTH, Dev.DEV_DISPLAY_HEIGHT)]
-        if kind != [alp.XGA_07A, alp.WIDTH, alp.HEIGHT]:
+        if kind != [alp.XGA_07A, *self.layout.geometry.dmd[::-1]]:
             raise CaptureError(Cause.DMD, f"the board reports DMD type {kind[0]}, not a DLP7000; check its flex cable")
         self._call("AlpDevControl", Dev.USB_DISCONNECT_BEHAVIOUR, alp.USB_RESET)
         self._call("AlpDevControl", Dev.DEV_DMD_MODE, alp.DMD_RESUME)
@@ -82,7 +82,7 @@ class Dmd:
             self._upload(sequence, self.layout.contents(bank), on_progress)
             self._call("AlpSeqControl", sequence, Seq.LINE_INC, STRIP)
             self._call("AlpSeqControl", sequence, Seq.SCROLL_FROM_ROW, 0)
-            self._call("AlpSeqControl", sequence, Seq.SCROLL_TO_ROW, (bank.frames - 1) * alp.HEIGHT)
+            self._call("AlpSeqControl", sequence, Seq.SCROLL_TO_ROW, (bank.frames - 1) * self.layout.geometry.dmd[0])
             self._call("AlpSeqControl", sequence, Seq.FLUT_MODE, alp.FLUT_18BIT)
             self._call("AlpSeqControl", sequence, Seq.DMD_MASK_SELECT, _MASK_SELECT)
 
@@ -112,8 +112,9 @@ class Dmd:
         """Open these cells, `[block, cell]`. A write during display would land late, so the board must be idle."""
         self._cells = cells & self.layout.unzoned
         if self.has_mask:
-            grid, left = np.zeros((alp.HEIGHT // _MASK_BLOCK, alp.WIDTH // _MASK_BLOCK), bool), LEFT // _MASK_BLOCK
-            grid[:, left:-left] = enlarge(cell_map(self._cells), CELL * MIRRORS // _MASK_BLOCK)
+            geometry = self.layout.geometry
+            inside = enlarge(geometry.cell_map(self._cells), CELL * MIRRORS // _MASK_BLOCK)
+            grid = np.pad(inside, [(margin // _MASK_BLOCK,) * 2 for margin in geometry.corner])
             bitmap = np.packbits(grid)
             mask = DmdMask16K(_MASK_BLOCK, 0, len(grid))
             np.frombuffer(mask.Bitmap, np.uint8)[: len(bitmap)] = bitmap

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -29,7 +29,13 @@ class Bundle[Kind: Manifest]:
     name: str
     manifest: Kind
     networks: dict[str, Network]
-    apgs: list[tuple[Network, Kind]]
+    apgs: Sequence[tuple[Network, Kind]]
+
+    @property
+    def targets(self) -> list[str]:
+        """What the APGs hide."""
+        manifests = (manifest for _, manifest in self.apgs if not isinstance(manifest, TaskManifest))
+        return list(dict.fromkeys(target for manifest in manifests for target in manifest.targets or [manifest.name]))
 
     @property
     def provider(self) -> str:

@@ -2,17 +2,16 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, RootModel, model_validator
+from pydantic import AliasChoices, Field, RootModel, model_validator
 
 from spid.core.files import Strict
-from spid.core.geometry import GRID, PITCHES, SIZE
+from spid.core.geometry import PITCHES, SQUARE, Geometry
 from spid.sensing.planes import PLANES
 
 RUNGS = len(PITCHES) - 1
-_PLANES, _RGB, _MAP = (PLANES, GRID, GRID), (3, SIZE, SIZE), (1, SIZE, SIZE)
 
-VIEW = 64
-"""Pixels across what a task bundle sees."""
+VIEW, VIEW_PIXEL = 64, 4
+"""Pixels across what a task bundle sees, and the camera's pixels across each of those."""
 KERNEL, STRIDE, FEATURES = 100, 2, 32
 """Its optical convolution, which is padded by half the kernel."""
 MOST_EVIDENCE_AUC = 0.675
@@ -20,6 +19,7 @@ MOST_EVIDENCE_AUC = 0.675
 NEVER = 1 - 1e-15
 """A threshold that no APG reaches."""
 Probability = Annotated[float, Field(gt=0, lt=1)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Signature(Strict):
@@ -41,8 +41,17 @@ class _Manifest(Strict):
     name: Annotated[str, Field(min_length=1, max_length=100)]
     networks: dict[str, Entry]
 
+    @property
+    def view(self) -> Geometry:
+        """The picture that the networks take. Version 1 has only the square one."""
+        return SQUARE
 
-class Geometry(Strict):
+
+class _ImagingManifest(_Manifest):
+    targets: Annotated[list[Name], Field(min_length=1, max_length=64)] | None = None  # by default, its name
+
+
+class StoredGeometry(Strict):
     size: Literal[256] = 256
     block: Literal[32] = 32
     cell: Literal[8] = 8
@@ -53,32 +62,39 @@ class Thresholds(Strict):
     hold: tuple[Probability, Probability, Probability, Probability, Probability]  # for each level from 1 to 5
     fill: Probability  # a cell this likely to show a target is filled
     late: Probability  # and so is one this likely to have been measured in too much detail
-    veil: Probability = NEVER  # one this likely to show a small target is blurred
+    # One this likely to show a small target is blurred.
+    blur: Annotated[Probability, Field(validation_alias=AliasChoices("blur", "veil"))] = NEVER
     core: Probability = NEVER  # a quadrant that is all this likely to show a large target is held at level 0
     rim: Annotated[float, Field(ge=1)] = 1  # the odds for a hold are divided by this around a sure, large target
 
 
-LADDER_SIGNATURES = {
-    "apg": Signature(
-        inputs={"estimate": (3, SIZE // 2, SIZE // 2), "levels": (1, GRID, GRID)}, output=(RUNGS, GRID, GRID)
-    ),
-    "planner": Signature(inputs={"coefficients": _PLANES, "noise": _PLANES}, output=_PLANES),
-    "reconstructor": Signature(inputs={"coefficients": _PLANES, "noise": _PLANES}, output=_MAP),
-    "colourist": Signature(
-        inputs={"coefficients": (2 * PLANES, GRID, GRID), "noise": _PLANES, "luma": _MAP}, output=_RGB
-    ),
-}
+def ladder_signatures(geometry: Geometry) -> dict[str, Signature]:
+    """The ladder's networks, by role."""
+    (height, width), grid = geometry.shape, geometry.grid
+    planes, grey = (PLANES, *grid), (1, height, width)
+    estimate, chroma = (3, height // 2, width // 2), (2 * PLANES, *grid)
+    return {
+        "apg": Signature(inputs={"estimate": estimate, "levels": (1, *grid)}, output=(RUNGS, *grid)),
+        "planner": Signature(inputs={"coefficients": planes, "noise": planes}, output=planes),
+        "reconstructor": Signature(inputs={"coefficients": planes, "noise": planes}, output=grey),
+        "colourist": Signature(
+            inputs={"coefficients": chroma, "noise": planes, "luma": grey}, output=(3, height, width)
+        ),
+    }
 
 
-class LadderManifest(_Manifest):
+LADDER_SIGNATURES = ladder_signatures(SQUARE)
+
+
+class LadderManifest(_ImagingManifest):
     policy: Literal["ladder"] = "ladder"
-    geometry: Geometry = Geometry()
+    geometry: StoredGeometry = StoredGeometry()
     rounds: Annotated[int, Field(ge=6, le=32)]
     thresholds: Thresholds
 
     @property
     def signatures(self) -> dict[str, Signature]:
-        return LADDER_SIGNATURES
+        return ladder_signatures(self.view)
 
 
 class AdmmStage(Strict):
@@ -86,7 +102,7 @@ class AdmmStage(Strict):
     step: float = 0.5
 
 
-class PaperManifest(_Manifest):
+class PaperManifest(_ImagingManifest):
     policy: Literal["paper"] = "paper"
     stages: Annotated[list[AdmmStage], Field(min_length=1, max_length=64)]
 
@@ -96,11 +112,9 @@ class PaperManifest(_Manifest):
 
     @property
     def signatures(self) -> dict[str, Signature]:
-        stage = Signature(inputs={"picture": _RGB, "coverage": _MAP}, output=_RGB)
-        return {"apg": Signature(inputs={"picture": _RGB}, output=_MAP)} | dict.fromkeys(self.stage_roles, stage)
-
-
-Name = Annotated[str, Field(min_length=1, max_length=200)]
+        rgb, grey = (3, *self.view.shape), (1, *self.view.shape)
+        stage = Signature(inputs={"picture": rgb, "coverage": grey}, output=rgb)
+        return {"apg": Signature(inputs={"picture": rgb}, output=grey)} | dict.fromkeys(self.stage_roles, stage)
 
 
 class TaskManifest(_Manifest):

@@ -113,7 +113,9 @@ class Network:
             raise self.fault("is still stuck in an earlier call")
         start_s = time.perf_counter()
         timeout_s = _CUDA_WARM_UP_S if self.provider == "cuda" and not self._done else self._timeout_s
-        feed = {name: np.ascontiguousarray(value[None], np.float32) for name, value in inputs.items()}
+        feed: dict[str, Floats] = {
+            name: np.ascontiguousarray(value[None], np.float32) for name, value in inputs.items()
+        }
         options, self._done = ort.RunOptions(), Future()
         try:
             self._jobs.put((feed, options, self._done))

@@ -1,4 +1,4 @@
-"""A camera from start to shutdown: devices, calibration, the loop, and recovery from faults."""
+"""A camera from start to shutdown: devices, calibration, the one loop that takes frames, and recovery from faults."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -8,20 +8,21 @@ from typing import Self
 import structlog
 
 from spid.bundles.loading import load_bundle
-from spid.camera.loop import Loop
+from spid.camera.assembly import make_calibrator, open_gate
 from spid.client.wire import Frame
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause
-from spid.policies.registry import make_policy
+from spid.core.tuning import TUNING
+from spid.policies.base import Develop
+from spid.policies.registry import is_real_valued, make_policy
+from spid.privacy.gate import library_for
+from spid.privacy.redaction import Record, redact
 from spid_drivers.calibration import load_calibration
-from spid_drivers.calibrator import Calibrator
 from spid_drivers.devices import Devices, Vendors
-from spid_drivers.rig import CalibratedRig
 
 _RESTS_S = (0, 0.05, 0.2, 0.5, 1, 2)
 _MOST_MODEL_FAULTS = 5
 _ATTEMPTS = 10
-_STILL_PERIOD_S = 0.1
 
 log = structlog.get_logger()
 
@@ -31,28 +32,34 @@ class Camera:
 
     A simulated rig must show its white target while this is built: it is calibrated then, unless the configuration
     names a calibration file.
+
+    Attributes:
+        late_targets: The frames in which a new target was recognised only after too much of it had been measured.
     """
 
     def __init__(self, config: Config, vendors: Vendors, on_progress: Callable[[], None] = lambda: None) -> None:
         self.config = config
         self.bundle = load_bundle(config.model, config.runtime)
-        self.seq = 0
-        self._policy = make_policy(self.bundle, config, vendors.soft_optics)
+        self.seq = self.late_targets = 0
+        self._policy = make_policy(self.bundle, config, vendors.simulated)
+        self._soft = vendors.soft_optics if is_real_valued(config, vendors.simulated) else None
+        self.check(config)
         self._began_s = 0.0
         self._failures: list[Cause] = []
         stored = None
         if config.calibration.file or not vendors.simulated:
             stored = load_calibration(config, vendors.simulated)
-        self.devices = Devices(vendors, config, library := self._policy.library(), on_progress)
+        library = library_for(self.bundle, self._policy.library())
+        self.devices = Devices(vendors, config, library, on_progress)
         try:
             with vendors.clock.hurrying() if vendors.simulated else nullcontext():
                 self.devices.connect()
-                self.calibration = stored or Calibrator(self.devices, config).run()
+                self.calibration = stored or make_calibrator(self.devices, config).run()
             if brightest := library.brightest_whole:
                 self.calibration = self.calibration.widened(
                     brightest, self.devices.daq.abilities.ranges_v, config.daq.clip_v
                 )
-            self.devices.set_timing(self.calibration.timing)
+            self.devices.set_calibration(self.calibration)
         except BaseException:
             self.devices.close()
             raise
@@ -61,14 +68,20 @@ class Camera:
 
     def start_afresh(self) -> None:
         """Forget the scene."""
-        self._policy.forget()
-        self._loop = Loop(CalibratedRig(self.devices, self.calibration), self._policy)
+        self._gate, self._still = open_gate(self.devices), False
+
+    def check(self, config: Config) -> None:
+        """Make sure that this camera could take frames after a `change` to these settings. Any thread may call this.
+
+        Raises:
+            InputError: If it could not.
+        """
+        self._policy.check(config)
 
     def change(self, config: Config) -> None:
         """Take up another name, rate or `[privacy]` table from the next frame on."""
         if config.privacy.zones != self.config.privacy.zones:
             self.devices.set_zones(config)
-            self._loop.move_to(CalibratedRig(self.devices, self.calibration))
             self._working = False
         self.config = config
 
@@ -104,25 +117,28 @@ class Camera:
             if not self._working:
                 self.devices.connect()
                 self.devices.set_timing(self.calibration.timing)
-                self._loop.halt()
+                self.halt()
             self._working = False
             self.devices.dmd.check_temperatures()
-            develop = self._loop.expose(seq, self.config)
+            policy = partial(self._policy.expose, config=self.config)
+            develop, record = self._gate.expose(self.bundle, self.config, policy, self._soft)
         except CaptureError as error:
             if error.cause == Cause.DMD:
                 self.devices.forget_dmd()
             self._count(seq, error)
             raise
-        self._working = True
-        return partial(self._develop, seq, develop)
+        self._working, self._still = True, record.outcome.still
+        self.late_targets += record.outcome.late
+        return partial(self._develop, seq, develop, record)
 
     def halt(self) -> None:
         """Darken the DMD. The next frame proves the mask, and measures everything afresh."""
-        self._loop.halt()
+        self._gate.halt()
+        self._still = False
 
-    def _develop(self, seq: int, develop: Callable[[], Frame]) -> Frame:
+    def _develop(self, seq: int, develop: Develop, record: Record) -> Frame:
         try:
-            frame = develop()
+            frame = redact(develop(), record, seq, self.devices.clock.now())
         except CaptureError as error:
             self._count(seq, error)
             raise
@@ -134,16 +150,11 @@ class Camera:
         log.warning("frame dropped", seq=seq, cause=error.cause.value, reason=str(error))
 
     @property
-    def late_targets(self) -> int:
-        """The frames so far in which a new target was recognised only after too much of it had been measured."""
-        return self._loop.late_targets
-
-    @property
     def rest_s(self) -> float:
         """How long to rest before the next frame. It grows while frames keep failing, and a still scene has some."""
         if not self._working:
             return _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
-        return max(self._began_s + _STILL_PERIOD_S - self.devices.clock.now(), 0) if self._loop.still else 0
+        return max(self._began_s + TUNING.still_period_s - self.devices.clock.now(), 0) if self._still else 0
 
     @property
     def model_is_broken(self) -> bool:

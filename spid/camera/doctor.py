@@ -8,24 +8,21 @@ from typing import Literal
 import numpy as np
 
 from spid.bundles.loading import load_bundle
+from spid.camera.assembly import make_calibrator, open_gate
 from spid.core.clock import Clock
 from spid.core.config import Config
 from spid.core.errors import SpidError
 from spid.core.rig import Library
-from spid.privacy.mask import MaskGuard
 from spid_drivers.alp import load_library
 from spid_drivers.calibration import Calibration, Timing, load_calibration
-from spid_drivers.calibrator import Calibrator
 from spid_drivers.daq import Daq
 from spid_drivers.devices import Devices, Vendors, make_daq
-from spid_drivers.layout import DARK
 from spid_drivers.remote import remote_options
-from spid_drivers.rig import CalibratedRig
 from spid_drivers.usb import find_boards
 
 _SYNCH_PATTERNS = 5000
 
-Outcome = Literal["ok", "warning", "failed", "skipped"]
+Grade = Literal["ok", "warning", "failed", "skipped"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Check:
     """One finding. The detail of a warning or failure ends with its remedy."""
 
     name: str
-    verdict: Outcome
+    verdict: Grade
     detail: str
 
 
@@ -145,14 +142,14 @@ class Doctor:
         scan_us, range_v = devices.daq.scan_us, devices.daq.abilities.ranges_v[-1]
         pattern_us = max(devices.dmd.shortest_pattern_us, math.ceil(scan_us) + 12)
         devices.set_timing(Timing(pattern_us=pattern_us, delay_us=10, samples=1, interval_us=scan_us, range_v=range_v))
-        devices.play(np.full(_SYNCH_PATTERNS, DARK), np.zeros(_SYNCH_PATTERNS, int))
+        open_gate(devices).flash(np.zeros(_SYNCH_PATTERNS, bool), np.zeros(_SYNCH_PATTERNS, int))
         devices.clock.sleep(0.05)
         devices.daq.check_drained()
         return f"{_SYNCH_PATTERNS} pulses for as many patterns"
 
     def _calibration(self) -> str:
         if self._devices and self._vendors and not self._config.calibration.file:
-            self._found: Calibration = Calibrator(self._devices, self._config).run()
+            self._found: Calibration = make_calibrator(self._devices, self._config).run()
         else:
             self._found = load_calibration(self._config, simulated=bool(self._vendors))
         return f"{self._found.timing.pattern_us} µs a pattern, {self._found.timing.samples} samples"
@@ -160,9 +157,7 @@ class Doctor:
     def _mask(self) -> str:
         assert self._devices
         self._before_proof()
-        self._devices.set_timing(self._found.timing)
-        guard = MaskGuard(CalibratedRig(self._devices, self._found))
-        guard.prove()
-        if not guard.proved:
+        self._devices.set_calibration(self._found)
+        if not open_gate(self._devices).prove_mask():
             raise SpidError("too little light to prove the mask; uncover the lens, and light the scene")
         return "dark when masked, lit when not, and in the right place"

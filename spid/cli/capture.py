@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from spid.bundles.loading import is_task
 from spid.camera.camera import Camera
 from spid.camera.recording import save_frame
 from spid.core.config import Config
@@ -15,7 +14,7 @@ from spid.core.errors import InputError
 from spid.core.files import make_folder, write_whole
 from spid.core.images import image_bytes
 from spid.core.progress import progress
-from spid.sim.evidence.gathering import new_evidence
+from spid.sim.evidence.gathering import gather_any
 from spid.sim.evidence.task import TaskEvidence
 from spid.sim.scenes import opened_ahead, scene_files
 from spid.testing.offline import OfflineCamera
@@ -41,12 +40,10 @@ def capture_scenes(config: Config, paths: Sequence[Path], out: Path, frames: int
         )
     make_folder(out)
     with OfflineCamera(config) as offline:
-        kind = TaskEvidence if is_task(config.model) else new_evidence
-        for path, scene in zip(progress(files, "Capturing"), opened_ahead(files, config.colour), strict=True):
+        scenes = opened_ahead(files, config.colour, config.geometry)
+        for path, scene in zip(progress(files, "Capturing"), scenes, strict=True):
             offline.show_scene(scene)
-            evidence = kind(offline.simulator) if with_evidence else None
-            if evidence:
-                evidence.listen()
+            evidence = gather_any(offline.simulator) if with_evidence else None
             for stem in _stems(path.stem, frames):
                 save_frame(offline.take(), out, stem)
             if isinstance(evidence, TaskEvidence):

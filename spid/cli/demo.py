@@ -10,7 +10,7 @@ from spid.camera.recording import save_frame
 from spid.client.wire import Frame
 from spid.core.arrays import Bytes, Floats
 from spid.core.files import make_folder
-from spid.core.geometry import SIZE, as_image, shrink
+from spid.core.geometry import as_image, shrink
 from spid.core.images import data_url, image_bytes
 from spid.sim.evidence.drawing import pitch_picture
 from spid.sim.evidence.gathering import new_evidence
@@ -55,7 +55,7 @@ class Demo(Playlist):
         if not last or last[0] != seq:
             return None
         if not self._drawn or self._drawn[0] != seq:
-            scene = as_image(shrink(last[1], last[1].shape[-1] // SIZE) / 255)
+            scene = as_image(shrink(last[1], last[1].shape[1] // self._simulator.config.geometry.shape[0]) / 255)
             self._drawn = seq, {"scene": _url(scene), "rounds": [] if self._is_task else self._rounds(last[2])}
         return self._drawn[1]
 

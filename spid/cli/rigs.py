@@ -34,7 +34,8 @@ def _simulate(config: Config, sim: bool, path: Path | None, rig: RigName | None)
     from spid.sim.scenes import open_scene, scene_files, white_target
     from spid.sim.simulator import Simulator
 
-    scene = open_scene(scene_files([path])[0], config.colour) if path else white_target(config.colour)
+    view = config.colour, config.geometry
+    scene = open_scene(scene_files([path])[0], *view) if path else white_target(*view)
     return Simulator(config, VirtualClock()), scene
 
 
@@ -80,12 +81,12 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Measure the timing, lag, noise and flat field against a blank white target, and draw a report."""
+    from spid.camera.assembly import make_calibrator
     from spid.camera.calibration_report import draw_report, summarise
     from spid.core.files import make_folder
     from spid.core.images import image_bytes
     from spid.core.rig import Library
     from spid_drivers.calibration import calibration_path, refuse_to_replace_real
-    from spid_drivers.calibrator import Calibrator
     from spid_drivers.devices import Devices, Vendors
 
     settings = load_config(config, colour=colour, rig=rig)
@@ -105,7 +106,7 @@ def calibrate(
     make_folder(path.parent)
     with closing(Devices(vendors, settings, Library())) as devices:
         devices.connect()
-        calibrator = Calibrator(devices, settings)
+        calibrator = make_calibrator(devices, settings)
         calibration = calibrator.run()
     picture = path.with_name(f"{path.stem}-report.png")
     write_whole(path, calibration.model_dump_json(indent=2).encode() + b"\n")

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, StrictBool, StrictInt, ValidationInf
 from spid.core.addresses import is_loopback
 from spid.core.arrays import Bools
 from spid.core.files import Strict, read_document, validate
-from spid.core.geometry import GRID, MIRRORS, SIZE, Geometry, cells_under
+from spid.core.geometry import MIRRORS, SQUARE, Geometry
 
 BUILT_IN_MODELS = ("face", "plate", "paper-face", "smile", "none")
 _LEAST_PATTERNS = 655
@@ -198,7 +198,7 @@ class Config(Strict):
     name: Annotated[str, Field(min_length=1, max_length=100)] = "spid"
     model: Annotated[str, Field(min_length=1, max_length=1000)] = "face"
     rate: Annotated[Number, Field(ge=0.01, le=1)] = 0.25
-    size: StrictInt = SIZE
+    size: StrictInt = SQUARE.shape[0]
     colour: StrictBool = False
     rig: RigName = RigName.LAB
     endpoint: str | None = None
@@ -222,14 +222,15 @@ class Config(Strict):
     @field_validator("size")
     @classmethod
     def _possible_size(cls, size: int) -> int:
-        if size > SIZE:
+        pixels, cells = SQUARE.shape[0], SQUARE.grid[0]
+        if size > pixels:
             raise ValueError(
-                f"the DMD has {SIZE * MIRRORS} rows, and a pixel needs {MIRRORS}x{MIRRORS} mirrors to show the "
-                f"patterns' greys; choose {SIZE} or less"
+                f"the DMD has {SQUARE.dmd[0]} rows, and a pixel needs {MIRRORS}x{MIRRORS} mirrors to show the "
+                f"patterns' greys; choose {pixels} or less"
             )
-        if size < 2 * GRID or size % GRID:
+        if size < 2 * cells or size % cells:
             raise ValueError(
-                f"a frame is {GRID} cells across, each of two or more whole pixels; choose 64, 96, 128 ..."
+                f"a frame is {cells} cells across, each of two or more whole pixels; choose 64, 96, 128 ..."
             )
         return size
 
@@ -257,7 +258,12 @@ class Config(Strict):
     @property
     def geometry(self) -> Geometry:
         """The mirrors that make the picture."""
-        return Geometry()
+        return SQUARE
+
+    @property
+    def cell(self) -> int:
+        """Pixels across a cell of the published frame."""
+        return self.size // self.geometry.grid[0]
 
     @property
     def budget(self) -> int:
@@ -267,7 +273,7 @@ class Config(Strict):
     @property
     def zoned(self) -> Bools:
         """`[cell row, cell column]`: true where a never-capture zone touches."""
-        return cells_under((zone.box for zone in self.privacy.zones), self.size // GRID)
+        return self.geometry.cells_under((zone.box for zone in self.privacy.zones), self.cell)
 
     @property
     def detectors(self) -> tuple[str, ...]:

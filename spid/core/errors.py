@@ -19,6 +19,7 @@ class Cause(StrEnum):
     """Why a frame was dropped."""
 
     MODEL = "model"
+    POLICY = "policy"
     MASK = "mask"
     SYNCH = "synch"
     OVERRUN = "overrun"

@@ -1,5 +1,8 @@
 """How the frame divides into blocks, quadrants, cells, pixels and mirrors.
 
+A block is built alike on every DMD, and the constants here describe it. How many blocks there are, and where on the
+DMD, is a `Geometry`, which is passed to whatever needs it.
+
 Per-cell arrays are *blocked*, `[..., block, cell, n]`, with a block's 16 cells in Z order so that `cell // 4` is the
 quadrant; or *gridded*, `[..., n, cell row, cell column]`, as the networks take them.
 """
@@ -11,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spid.core.arrays import Bools, Bytes
+from spid.core.arrays import Bools, Bytes, Floats
 
 SIZE = 256  # pixels across the frame
 CELL = 8  # pixels across a cell
@@ -57,6 +60,11 @@ class Geometry:
         """The row and the column of the picture's first mirror."""
         return (self.dmd[0] - self.shape[0] * MIRRORS) // 2, (self.dmd[1] - self.shape[1] * MIRRORS) // 2
 
+    def axes(self) -> tuple[Floats, Floats]:
+        """The pixels' centres down and across, from -1 at one edge of the picture to 1 at the other."""
+        down, across = ((np.arange(n, dtype=np.float32) + 0.5) * 2 / n - 1 for n in self.shape)
+        return down, across
+
     def gridded(self, blocked: NDArray[Any]) -> NDArray[Any]:
         """`[..., block, cell, n]` to `[..., n, cell row, cell column]`."""
         *lead, _, _, n = blocked.shape
@@ -74,6 +82,10 @@ class Geometry:
         split = cells.reshape(-1, self.rows, self.columns, 2, 2, 2, 2, side, side)
         return split.transpose(0, 1, 3, 5, 7, 2, 4, 6, 8).reshape(*lead, -1, self.grid[1] * side)
 
+    def around(self, cells: Bools, reach: int) -> Bools:
+        """These cells, `[block, cell]`, and those within `reach` of them."""
+        return cell_list(grown(self.cell_map(cells), reach))
+
     def cells_under(self, boxes: Iterable[Sequence[int]], cell: int = CELL) -> Bools:
         """The map of cells that any of the pixel boxes `(x1, y1, x2, y2)` touches, with cells of so many pixels."""
         touched = np.zeros(self.grid, bool)
@@ -82,6 +94,8 @@ class Geometry:
         return touched
 
 
+SQUARE = Geometry()
+"""The usual view: 256x256 pixels on an XGA DMD."""
 ONE_BLOCK = Geometry(1, 1)
 
 
@@ -142,8 +156,8 @@ def any_of(flags: Bools) -> Bools:
 
 def grown(places: Bools, reach: int) -> Bools:
     """A map, with every place that is within `reach` of a true one made true."""
-    near = np.abs(np.subtract.outer(*(np.arange(len(places)),) * 2)) <= reach
-    return near @ places @ near
+    down, across = (np.abs(np.subtract.outer(np.arange(n), np.arange(n))) <= reach for n in places.shape)
+    return np.asarray(down @ places @ across)
 
 
 def as_image(picture: NDArray[Any]) -> Bytes:

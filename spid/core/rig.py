@@ -1,4 +1,4 @@
-"""What the loop asks of a rig."""
+"""What the gate asks of a rig."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,19 +8,26 @@ import numpy as np
 
 from spid.core.arrays import Bools, Bytes, Floats, Ints
 from spid.core.clock import Clock
-from spid.core.geometry import BLOCK, MIRRORS, SIZE
-from spid.sensing.sampling import Bases, Segment
+from spid.core.geometry import BLOCK, MIRRORS, Geometry
+from spid.core.tuning import TUNING
 
 ALL_ON = 0
 """In every library, the shape that lights its whole block."""
 MARKER_EVERY = 128
-"""A rig shows one dark marker for this many patterns, and five more patterns around each run."""
-
-SoftOptics = Callable[[Bases, int, int, Floats], Segment]
-"""As `sampling.acquire` on the scene. No DMD can show such patterns, so only a simulator offers this."""
+"""A rig shows one dark marker for this many patterns."""
 
 Run = tuple[Ints, Ints]
 """Shapes, and the block on which each is shown."""
+
+
+def played_length(patterns: int) -> int:
+    """The patterns that a run of so many takes: it has its markers, and ends with a control among three more."""
+    return patterns + -(-patterns // MARKER_EVERY) + 4
+
+
+def room_for(budget: int, masks: int) -> int:
+    """The most patterns that fit into a budget under so many masks, beside their markers and checks."""
+    return max(budget - TUNING.check_patterns * masks, 0) * MARKER_EVERY // (MARKER_EVERY + 1)
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,7 @@ class Library:
     """
 
     shapes: Bools = field(default_factory=lambda: np.ones((1, BLOCK * MIRRORS, BLOCK * MIRRORS), bool))
-    wholes: Bytes = field(default_factory=lambda: np.zeros((0, SIZE * MIRRORS, SIZE * MIRRORS // 8), np.uint8))
+    wholes: Bytes = field(default_factory=lambda: np.zeros((0, 0, 0), np.uint8))
 
     @property
     def brightest_whole(self) -> float:
@@ -68,10 +75,23 @@ class Rig(Protocol):
     """A DMD that holds a `Library`, and the detectors that read it. Faults raise `CaptureError`."""
 
     clock: Clock
-    unzoned: Bools  # [block, cell]: false inside never-capture zones, which no call can light
-    flat: Floats  # [channel, y, x]: the reading that each pixel of a white scene gives
-    dark_noise: float  # the standard deviation of a dark reading
-    pattern_s: float
+    geometry: Geometry
+
+    @property
+    def unzoned(self) -> Bools:
+        """`[block, cell]`: false inside never-capture zones, which no call can light."""
+
+    @property
+    def flat(self) -> Floats:
+        """`[channel, y, x]`: the reading that each pixel of a white scene gives."""
+
+    @property
+    def dark_noise(self) -> float:
+        """The standard deviation of a dark reading."""
+
+    @property
+    def pattern_s(self) -> float:
+        """How long each pattern is shown."""
 
     @property
     def shown(self) -> int:
@@ -85,6 +105,9 @@ class Rig(Protocol):
 
         A bright `control`, a shape and its block, ends each run, where it shows up any shift in the samples.
         """
+
+    def flash(self, on: Bools, blocks: Ints) -> Floats:
+        """The volts, `[input, pattern]`, with each block in turn wholly on or off. It needs no calibration."""
 
     def confirm(self) -> None:
         """Make sure that no sample is left over from the runs so far."""

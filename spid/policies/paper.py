@@ -1,7 +1,6 @@
 """The policy of Pre-capture Privacy via Adaptive Single-Pixel Imaging: its Algorithm 1."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import count, pairwise
 
@@ -9,18 +8,16 @@ import numpy as np
 
 from spid.bundles.loading import Bundle
 from spid.bundles.manifests import PaperManifest
-from spid.camera.loop import Exposure, filled_image
 from spid.core.arrays import Floats
 from spid.core.config import Config, PaperSettings
 from spid.core.errors import InputError
-from spid.core.geometry import BLOCK, BLOCKS, CELL, MIRRORS, SIZE, cell_list, cell_map, enlarge, shrink
-from spid.core.rig import Library, SoftOptics
-from spid.privacy.mask import MaskGuard
-from spid.sensing.sampling import AdmmStep, Bases, Segment, feedback_rows, from_blocks, reconstruct, to_blocks
+from spid.core.geometry import BLOCK, CELL, MIRRORS, cell_list, enlarge, shrink
+from spid.core.rig import Library, played_length, room_for
+from spid.policies.base import Develop
+from spid.privacy.access import PaperAccess
+from spid.sensing.sampling import OPEN, AdmmStep, Bases, Segment, feedback_rows, from_blocks, reconstruct, to_blocks
 
 _SEEDS = count(1)  # for fresh patterns, so that no two scenes get the same
-_RGB = 3, SIZE, SIZE
-_OPEN = 0.5  # a cell whose mean weight is above this counts as open
 
 
 @lru_cache(2)
@@ -29,9 +26,13 @@ def _repeated_bases(block: int, real_valued: bool) -> Bases:
     return Bases(normal if real_valued else (normal > 0).astype(np.float32))
 
 
+def _as_rgb(picture: Floats) -> Floats:
+    return np.broadcast_to(picture, (3, *picture.shape[1:]))
+
+
 def in_any_colour(network: Callable[..., Floats], picture: Floats, coverage: Floats) -> Floats:
     """Run a stage's RGB network on a picture that may be grey."""
-    result = network(picture=np.broadcast_to(picture, _RGB), coverage=coverage)
+    result = network(picture=_as_rgb(picture), coverage=coverage)
     return result if len(picture) == len(result) else result.mean(axis=0, keepdims=True)
 
 
@@ -46,13 +47,12 @@ class Paper:
             of what the first few, unmasked, fall on.
     """
 
-    def __init__(self, bundle: Bundle[PaperManifest], settings: PaperSettings, soft: SoftOptics | None) -> None:
+    def __init__(self, bundle: Bundle[PaperManifest], settings: PaperSettings, soft: bool) -> None:
         if not soft and settings.block > BLOCK:
             raise InputError(f"a pattern on the DMD spans at most {BLOCK} pixels; lower paper.block")
-        self.bundle = bundle
-        self.anonymizes = not soft
+        self._apgs = bundle.apgs
         self._settings, self._soft = settings, soft
-        self.bases = _repeated_bases(settings.block, bool(soft))
+        self.bases = _repeated_bases(settings.block, soft)
         self._library, self._order = self.bases.rows, np.arange(settings.block**2)
         self._rng = np.random.default_rng(next(_SEEDS))
         manifest = bundle.manifest
@@ -69,37 +69,32 @@ class Paper:
         pixels = from_blocks(places[..., None] & (self._library > 0)[:, None, None]).reshape(-1, BLOCK, BLOCK)
         return Library(np.concatenate([Library().shapes, enlarge(pixels, MIRRORS)]))
 
-    def forget(self) -> None:
-        pass
+    def check(self, config: Config) -> None:
+        blocks = config.geometry.blocks
+        if self._rows(config.budget - (0 if self._soft else played_length(blocks + 1)), blocks) < 1:
+            raise InputError("the rate leaves no pattern for each block; raise it, or raise paper.block")
 
-    def prepare(self, guard: MaskGuard, config: Config) -> None:
-        guard.prepare(config.privacy.proof_interval_s)
-
-    def expose(self, guard: MaskGuard, config: Config) -> Exposure:
-        rig, k, blocks = guard.rig, self._settings.k, (SIZE // self._settings.block) ** 2
+    def expose(self, access: PaperAccess, config: Config) -> Develop:
         if self._settings.fresh:
             self._renew()
-        acquire: Callable[[int, int, Floats], Segment]
-        if self._soft:
-            acquire, rows = partial(self._soft, self.bases), config.budget // blocks
-        else:
-            guard.begin(config.budget)
-            plays = len(feedback_rows(k, max(guard.room // blocks, 1))) + 1
-            acquire, rows = partial(self._show, guard), guard.room_for(plays) // blocks
-        if rows < 1:
-            raise InputError("the rate leaves no pattern for each block; raise it, or raise paper.block")
-        unzoned = enlarge(cell_map(rig.unzoned), CELL)[None].astype(np.float32)
-        weights, segments = unzoned, []
-        for first, end in pairwise([0, *feedback_rows(k, rows), rows]):
+        acquire = partial(access.weigh, self.bases) if self._soft else partial(self._show, access)
+        rows = max(self._rows(config.budget - access.spent, access.geometry.blocks), 1)
+        weights: Floats = np.ones((1, *access.geometry.shape), np.float32)
+        segments = []
+        for first, end in pairwise([0, *feedback_rows(self._settings.k, rows), rows]):
             segments.append(acquire(first, end, weights))
-            picture = reconstruct(self.bases, segments, self._stages) / rig.flat
+            picture = reconstruct(self.bases, segments, self._stages) / access.flat
             if end < rows:
-                asked = [apg(picture=np.broadcast_to(picture, _RGB)) for apg, _ in self.bundle.apgs]
-                weights = np.min(asked, axis=0).clip(0, 1) * unzoned
-        # The paper publishes the reconstruction as it is, so only never-capture zones are filled.
-        image = filled_image(picture, ~cell_map(rig.unzoned))
-        masked = shrink(from_blocks(segments[-1].mask[0]), CELL) <= _OPEN
-        return Exposure(lambda: (image, masked), soft_patterns=rows * blocks * bool(self._soft))
+                weights = np.min([apg(picture=_as_rgb(picture)) for apg, _ in self._apgs], axis=0).clip(0, 1)
+        return lambda: picture
+
+    def _rows(self, patterns: int, dmd_blocks: int) -> int:
+        """How many of so many patterns each of the paper's blocks gets."""
+        blocks = dmd_blocks * BLOCK**2 // self._settings.block**2
+        if self._soft:
+            return patterns // blocks
+        masks = len(feedback_rows(self._settings.k, max(room_for(patterns, 1) // blocks, 1))) + 1
+        return room_for(patterns, masks) // blocks
 
     def _renew(self) -> None:
         """Draw new patterns; or, as the DMD holds a fixed library, another selection from it."""
@@ -108,20 +103,18 @@ class Paper:
         self._order = self._rng.permutation(self._order)
         self.bases = Bases(self._library[self._order])
 
-    def _show(self, guard: MaskGuard, first: int, end: int, weights: Floats) -> Segment:
-        unzoned, block = guard.rig.unzoned, self._settings.block
-        cells = cell_list(shrink(weights[0], CELL) > _OPEN) & unzoned
-        if not guard.can_mask:
-            cells &= (cells == unzoned).all(axis=1, keepdims=True)
+    def _show(self, access: PaperAccess, first: int, end: int, weights: Floats) -> Segment:
+        geometry, block = access.geometry, self._settings.block
+        cells = cell_list(shrink(weights[0], CELL) > OPEN) & access.unzoned
+        if not access.can_mask:
+            cells &= (cells == access.unzoned).all(axis=1, keepdims=True)
         # For each of the paper's blocks, the DMD's block that holds it and its place in that.
-        numbers = np.arange(SIZE**2 // block**2).reshape(BLOCKS, -1)
+        numbers = np.arange(geometry.blocks * BLOCK**2 // block**2).reshape(geometry.blocks, -1)
         owners, places = np.divmod(to_blocks(from_blocks(numbers), 1).ravel(), numbers.shape[1])
         used = np.flatnonzero(cells.any(axis=1)[owners])
-        mask = to_blocks(enlarge(cell_map(cells), CELL)[None].astype(np.float32), block)
-        segment = Segment(first, end, mask, np.zeros((len(guard.rig.flat), len(owners), end - first), np.float32))
-        if not used.size:
-            return segment
         shapes = 1 + self._order[first:end, None] * numbers.shape[1] + places[used]
-        readings = guard.show(cells, shapes.ravel(), np.tile(owners[used], end - first))
-        segment.readings[:, used] = readings.values.reshape(-1, end - first, len(used)).swapaxes(1, 2)
-        return replace(segment, variance=float(readings.variance.mean()))
+        readings = access.show(cells, shapes.ravel(), np.tile(owners[used], end - first))
+        light = np.zeros((len(access.flat), len(owners), end - first), np.float32)
+        light[:, used] = readings.values.reshape(len(light), end - first, len(used)).swapaxes(1, 2)
+        mask = to_blocks(enlarge(geometry.cell_map(cells), CELL)[None].astype(np.float32), block)
+        return Segment(first, end, mask, light, float(readings.variance.mean()) if used.size else 0)

@@ -4,11 +4,14 @@ import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.geometry import CELLS
-from spid.sensing.measurements import Measurements, Order, safe_levels
+from spid.core.tuning import TUNING
+from spid.privacy.targets import safe_levels
+from spid.sensing.measurements import Measurements
+from spid.sensing.orders import Order
 from spid.sensing.planes import PLANE_LEVELS, PLANES, codes_for
 
 # A block has one mask a step, so it takes one of these options: the next coarse rung; or planes up to a level for
-# every cell that permits it; or the same for just the cells that were released late and lack the others' planes;
+# every cell whose limit allows it; or the same for just the cells that were released late and lack the others' planes;
 # or for just the half or the quarter of the cells that gain most, which need fewer codes.
 _OPTION_LEVELS = np.array([1, 2, 3, 4, 5, 3, 4, 5, 4, 5, 4, 5])
 _FULL, _HALVES, _QUARTERS = slice(3, 5), slice(8, 10), slice(10, 12)
@@ -18,9 +21,7 @@ _CATCH_UP = np.isin(np.arange(len(_OPTION_LEVELS)), (5, 6, 7))
 _OPTION_PLANES = np.maximum(_OPTION_LEVELS, 2)[:, None] >= PLANE_LEVELS
 _OPTION_BITS = np.packbits(_OPTION_PLANES & (PLANE_LEVELS > 2), axis=-1).view(np.uint64)
 _TIE_BREAK = np.arange(CELLS) * 1e-12
-_COARSE_WORTH = 4  # a coarse rung also unlocks the rungs above it
 _LEAST_GAIN, _LEAST_NOISE = 1e-9, 1e-7
-_REFERENCES = 2  # patterns that a block costs for taking part in a step, roughly
 
 
 def _price(gain: Floats, risk: Floats, budget: int) -> float:
@@ -56,7 +57,7 @@ def worth_in_noise(measured: Measurements, error: Floats) -> Floats:
 
 def choose(
     measured: Measurements,
-    permits: Ints,
+    limits: Ints,
     risk: Floats,
     gain: Floats,
     budget: int,
@@ -66,12 +67,12 @@ def choose(
     """Choose the next step, of about `budget` patterns at most.
 
     Args:
-        climb: What has been measured.
-        permits: From `Measurements.permits`. No plane is ordered for a cell beyond its permit.
-        risk: As for `Measurements.permits`; it tells which planes are worth saving for.
+        measured: What has been measured.
+        limits: `[block, cell]`, the finest level that may be ordered for each cell.
+        risk: As for `finest_levels`; it tells which planes are worth saving for.
         gain: `[block, cell, plane]`, the squared error that measuring would remove.
         budget: The patterns left in the frame.
-        thrift: How many times the going price a plane must be worth. Above 1 keeps patterns for later steps, which
+        markup: How many times the going price a plane must be worth. Above 1 keeps patterns for later steps, which
             know more; 0 spends all that is left.
         skip: As `gain`: the coefficients that are not wanted, or are on their way.
     """
@@ -79,7 +80,7 @@ def choose(
     price = markup * _price(gain, risk, budget)
 
     level = _OPTION_LEVELS[:, None]
-    permitted = permits[:, None] >= level
+    permitted = limits[:, None] >= level
     bits = np.packbits(known, axis=-1).view(np.uint64)[..., 0]
     lagging = (np.bitwise_or.reduce(bits, axis=1)[:, None] & ~bits)[:, None] & _OPTION_BITS != 0
     cells = permitted & np.select(
@@ -93,16 +94,16 @@ def choose(
     costs = codes_for(cells).sum(axis=-1)
     costs[:, 0] = 4
     gains = (cells.astype(np.float32) @ gain) * _OPTION_PLANES
-    gains[:, _COARSE] *= _COARSE_WORTH
+    gains[:, _COARSE] *= TUNING.coarse_worth
     profits = np.maximum(gains - price * (costs * ~_COARSE)[..., None], 0)
 
-    blocks = np.arange(len(permits))
-    best = (profits.sum(axis=-1) - price * _REFERENCES * ~_COARSE).argmax(axis=1)
+    blocks = np.arange(len(limits))
+    best = (profits.sum(axis=-1) - price * TUNING.block_patterns * ~_COARSE).argmax(axis=1)
     wanted, cost = profits[blocks, best] > 0, costs[blocks, best]
     candidates = np.flatnonzero(wanted)
     ranked = candidates[np.argsort(-(gains[blocks, best] / cost[:, None]).ravel()[candidates], kind="stable")]
     opens_block = np.zeros(len(ranked), int)
-    opens_block[np.unique(ranked // PLANES, return_index=True)[1]] = _REFERENCES
+    opens_block[np.unique(ranked // PLANES, return_index=True)[1]] = TUNING.block_patterns
     planes = np.zeros_like(wanted)
     planes.flat[ranked[np.cumsum(cost[ranked // PLANES] + opens_block) <= budget]] = True
     return Order(cells[blocks, best] & planes.any(axis=1)[:, None], planes, _OPTION_LEVELS[best])
@@ -124,6 +125,6 @@ def least_needed(order: Order, gain: Floats, patterns: int) -> Bools:
 
 
 def markup_for(round_number: int, rounds: int) -> float:
-    """The `thrift` of a round, counted from 1: high while the picture is vague, and 0 in the last."""
+    """The `markup` of a round, counted from 1: high while the picture is vague, and 0 in the last."""
     left = rounds - round_number
-    return 0.0 if left == 0 else 1.2 ** min(left - 1, 2)
+    return 0.0 if left == 0 else TUNING.early_markup ** min(left - 1, 2)

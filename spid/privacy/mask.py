@@ -11,22 +11,9 @@ import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import BLOCK_COLUMNS, BLOCKS
-from spid.core.rig import ALL_ON, MARKER_EVERY, Pending, Readings, Rig, Run
+from spid.core.rig import ALL_ON, Pending, Readings, Rig, Run
+from spid.core.tuning import TUNING
 
-_EVERY_BLOCK = np.arange(BLOCKS)
-_NO_BLOCKS = np.zeros(BLOCKS, bool)
-_PROOF_MASKS = (
-    _NO_BLOCKS,
-    (_EVERY_BLOCK + _EVERY_BLOCK // BLOCK_COLUMNS) % 2 == 0,  # a shifted mask leaks along these edges
-    _EVERY_BLOCK**2 % 67 % 2 == 0,  # and a flipped or transposed one into these blocks
-)
-_NOISE_LIMIT = 6  # standard deviations
-_CHECK_LIMIT = 0.25  # of the witness's open reading
-_PROOF_LIMIT = 0.02  # of the brightest block's reading
-_LEAST_NOISE = 0.01
-_OVERHEAD = 60  # the most patterns that checks and markers add to one `show`
-_ENOUGH_WITNESSES = 8  # with fewer, the same blocks would sit out again and again
 _REMEDY = "power-cycle the board, and update its ALP library if that does not help"
 
 
@@ -35,7 +22,7 @@ def _sums(blocks: Ints) -> Run:
 
 
 class MaskGuard:
-    """The only way in which a policy reaches the rig.
+    """The gate's hands on the rig.
 
     With each new mask, one bright block that was open is closed. That *witness* must read dark before any pattern
     that relies on the mask, and again after them. This catches a mask that has failed open, and one that has not
@@ -43,24 +30,27 @@ class MaskGuard:
 
     Attributes:
         can_mask: False while the scene is too dark to check a mask. Only wholly open blocks may then be shown.
-        unbroken: Whether the last frame passed every check, so that its readings may be used again.
     """
 
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
-        self.can_mask = self.unbroken = self.proved = False
-        self._shunned = _NO_BLOCKS
-        self._limit = 0
+        self.can_mask = self.proved = False
+        self._blocks = np.arange(rig.geometry.blocks)
+        self._none = np.zeros(len(self._blocks), bool)
+        self._avoided = self._bright = self._none
+        self._open = self._none  # wholly open under the mask in force
         self._proved_at = 0.0
-        self._open = _NO_BLOCKS  # wholly open under the mask in force
         self._witness: int | None = None
-        self._light: Floats = np.zeros(BLOCKS)
-        self._bright = _NO_BLOCKS
-        self._noise = _NOISE_LIMIT * max(rig.dark_noise, _LEAST_NOISE)
+        self._light: Floats = np.zeros(len(self._blocks))
 
-    def prepare(self, proof_interval_s: float, shunned: Bools = _NO_BLOCKS) -> None:
-        """Prove the mask if that is due. From now on no check lights the `shunned` blocks, whose sums read as 0."""
-        self._shunned, self._light = shunned, self._light * ~shunned
+    @property
+    def _noise(self) -> float:
+        return TUNING.mask_sigmas * max(self.rig.dark_noise, TUNING.least_noise)
+
+    def prepare(self, proof_interval_s: float, avoided: Bools | bool = False) -> None:
+        """Prove the mask if that is due. From now on no check lights the `avoided` blocks, whose sums read as 0."""
+        self._avoided = self._none | avoided
+        self._light = self._light * ~self._avoided
         if not self.proved or self.rig.clock.now() - self._proved_at >= proof_interval_s:
             self.prove()
             self._proved_at = self.rig.clock.now()
@@ -73,52 +63,50 @@ class MaskGuard:
         self._survey()
         if self._bright.sum() < 2:
             return
-        limit = max(self._noise, _PROOF_LIMIT * self._light.max())
-        for opened in _PROOF_MASKS:
+        limit = max(self._noise, TUNING.proof_leak * float(self._light.max()))
+        chequered = np.add(*np.divmod(self._blocks, self.rig.geometry.columns)) % 2 == 0
+        irregular = self._blocks**2 % 67 % 2 == 0
+        # A shifted mask leaks along the edges of the second, and a flipped or transposed one into the third.
+        for opened in (self._none, chequered, irregular):
             self._set_mask(self.rig.unzoned & opened[:, None])
             light = self._read_sums(self._play_sums).values.mean(axis=0)
             if light[~opened].max() > limit:
                 what = "is in the wrong place" if opened.any() else "does not switch the mirrors off"
                 raise CaptureError(Cause.MASK, f"the DMD's mask {what}; {_REMEDY}")
-            if light[opened].sum() < self._light[opened].sum() / 2 - BLOCKS * self._noise:
+            if light[opened].sum() < self._light[opened].sum() / 2 - len(light) * self._noise:
                 raise CaptureError(Cause.MASK, f"the DMD's mask does not let light through; {_REMEDY}")
         self._witness = int(np.where(self._open, 0, self._light).argmax())
         self.proved = True
 
-    def begin(self, budget: int) -> Readings:
-        """Start a frame of at most `budget` patterns by reading every block's sum."""
-        self._limit = self.rig.shown + budget
+    def survey(self) -> Readings:
+        """Start a frame by reading every block's sum."""
         readings = self._survey()
         self.can_mask = self.proved and bool(self._bright.sum() >= 2)
         return readings
 
-    @property
-    def room(self) -> int:
-        """The most patterns that the next `show` may have."""
-        return self.room_for(1)
-
-    def room_for(self, shows: int) -> int:
-        """The most patterns that so many calls of `show` may have in all."""
-        return max(self._limit - self.rig.shown - _OVERHEAD * shows, 0) * MARKER_EVERY // (MARKER_EVERY + 1)
+    def flash(self, on: Bools, blocks: Ints) -> Floats:
+        """As `Rig.flash`, under an open mask."""
+        self._ensure_open()
+        return self.rig.flash(on, blocks)
 
     def sitting_out(self, cells: Bools, patterns: Ints) -> Bools:
         """`[block]`: the one, if any, whose `patterns` should wait so that it can be the witness. It saves a mask."""
-        if self._bright.sum() < _ENOUGH_WITNESSES or self._needs_no_mask(cells, patterns):
-            return _NO_BLOCKS
-        return np.asarray(np.equal(self._choose_witness(patterns), _EVERY_BLOCK))
+        if self._bright.sum() < TUNING.enough_witnesses or self._needs_no_mask(cells, patterns):
+            return self._none
+        return np.asarray(np.equal(self._choose_witness(patterns), self._blocks))
 
     def show(self, cells: Bools, shapes: Ints, blocks: Ints) -> Readings:
         """Show each shape on its block, with only `cells`, `[block, cell]`, open."""
         return self.start(cells, shapes, blocks, len(shapes))[0]()
 
     def start(
-        self, cells: Bools, shapes: Ints, blocks: Ints, cut: int, harmless: Bools = _NO_BLOCKS
+        self, cells: Bools, shapes: Ints, blocks: Ints, cut: int, harmless: Bools | bool = False
     ) -> tuple[Pending, Pending]:
         """As `show`, with the readings before and after pattern `cut` apart. Both must be waited for.
 
         `harmless` blocks are those on which the patterns would be safe with no mask at all.
         """
-        patterns = np.bincount(blocks, minlength=BLOCKS)
+        patterns = np.bincount(blocks, minlength=len(self._blocks))
         if self._needs_no_mask(cells, patterns):
             return self._start_witnessed(shapes, blocks, cut)
         if not self.can_mask:
@@ -128,15 +116,14 @@ class MaskGuard:
             self._close(witness, cells & (patterns > 0)[:, None])
             return self._start_checked(shapes, blocks, cut, harmless)
         own = blocks == witness
-        self._close(witness, cells & ((patterns > 0) & (witness != _EVERY_BLOCK))[:, None])
+        self._close(witness, cells & ((patterns > 0) & (witness != self._blocks))[:, None])
         first = self._start_checked(shapes[~own], blocks[~own], int((~own).sum()), harmless)[0]()
         readings = first.interleaved(self.show(cells, shapes[own], blocks[own]), own)
         return lambda: readings[:cut], lambda: readings[cut:]
 
     def show_unmasked(self, wholes: Ints) -> Readings:
         """Show patterns that span the picture, and are safe as they are. The first serves as the control too."""
-        if not (self.unbroken and self._open.all()):
-            self._set_mask(self.rig.unzoned)
+        self._ensure_open()
         return self.rig.start([(wholes, np.zeros_like(wholes))], (int(wholes[0]), 0))[0]()
 
     def _needs_no_mask(self, cells: Bools, patterns: Ints) -> bool:
@@ -146,23 +133,23 @@ class MaskGuard:
         """Of the bright blocks that are open, that with the fewest patterns, and then the most light."""
         eligible = self._bright & ((patterns == 0) | (np.count_nonzero(patterns) > 1))
         if not (eligible & self._open).any():
-            self._open_up(_EVERY_BLOCK[:0])
+            self._open_up(self._blocks[:0])
         return int(np.where(eligible & self._open, self._light / self._light.max() - patterns, -np.inf).argmax())
 
     def _close(self, witness: int, cells: Bools) -> None:
         # An idle block is left open to be the next witness. Only the control falls on it.
-        spare = np.where(self._bright & ~cells.any(axis=1) & (witness != _EVERY_BLOCK), self._light, 0)
+        spare = np.where(self._bright & ~cells.any(axis=1) & (witness != self._blocks), self._light, 0)
         cells[spare.argmax()] |= self.rig.unzoned[spare.argmax()] & spare.any()
         self._set_mask(cells)
         self._witness = witness
 
-    def _start_checked(self, shapes: Ints, blocks: Ints, cut: int, harmless: Bools) -> tuple[Pending, Pending]:
+    def _start_checked(self, shapes: Ints, blocks: Ints, cut: int, harmless: Bools | bool) -> tuple[Pending, Pending]:
         """What does not rely on the mask plays while the witness's first reading is on its way."""
         witness = self._witness
         assert witness is not None
         waiting = ~(self._open | harmless)[blocks] | (np.arange(len(blocks)) >= cut)
-        gate, early = self._queue(_sums(np.array([witness])), (shapes[~waiting], blocks[~waiting]))
-        self._check(gate, self._light[witness])
+        check, early = self._queue(_sums(np.array([witness])), (shapes[~waiting], blocks[~waiting]))
+        self._check(check, self._light[witness])
         lead, rest = self._start_witnessed(shapes[waiting], blocks[waiting], int(waiting[:cut].sum()))
         return lambda: early().interleaved(lead(), waiting[:cut]), rest
 
@@ -180,7 +167,7 @@ class MaskGuard:
     def _check(self, pending: Pending, open_light: float) -> Readings:
         """A run's readings, but for the last, which is a witness's."""
         readings = pending()
-        if readings.values[:, -1].mean() > _CHECK_LIMIT * open_light:
+        if readings.values[:, -1].mean() > TUNING.witness_leak * open_light:
             raise CaptureError(Cause.MASK, f"light came through the DMD's mask; {_REMEDY}")
         return readings[:-1]
 
@@ -191,22 +178,27 @@ class MaskGuard:
     def _survey(self) -> Readings:
         readings = self._read_sums(self._open_up)
         self._light = readings.values.mean(axis=0)
-        self._bright = self._light > max(self._noise / _CHECK_LIMIT, np.sort(self._light)[-2] / 4)
+        self._bright = self._light > max(
+            self._noise / TUNING.witness_leak, TUNING.witness_light * np.sort(self._light)[-2]
+        )
         return readings
 
     def _open_up(self, blocks: Ints) -> Readings:
         """Open the whole mask, and read the sums of `blocks`."""
         witness, self._witness = self._witness, None
-        if not self._open.all():
-            self._set_mask(self.rig.unzoned)
-        if witness is None or self._shunned[witness]:
+        self._ensure_open()
+        if witness is None or self._avoided[witness]:
             return self._play_sums(blocks)
         readings = self._play_sums(np.append(witness, blocks))
-        if readings.values[:, 0].mean() > _CHECK_LIMIT * self._light[witness]:
+        if readings.values[:, 0].mean() > TUNING.witness_leak * self._light[witness]:
             return readings[1:]
         # Either the scene has changed or the write has not landed. Writing again settles it.
         self._set_mask(self.rig.unzoned)
         return self._open_up(blocks)
+
+    def _ensure_open(self) -> None:
+        if not self._open.all():
+            self._set_mask(self.rig.unzoned)
 
     def _set_mask(self, cells: Bools) -> None:
         self.rig.set_mask(cells)
@@ -217,7 +209,7 @@ class MaskGuard:
 
     def _read_sums(self, read: Callable[[Ints], Readings]) -> Readings:
         """Every block's sum."""
-        sums = Readings(np.zeros((len(self.rig.flat), BLOCKS)), np.zeros(BLOCKS))
-        some = read(_EVERY_BLOCK[~self._shunned])
-        sums.values[:, ~self._shunned], sums.variance[~self._shunned] = some.values, some.variance
+        sums = Readings(np.zeros((len(self.rig.flat), len(self._blocks))), np.zeros(len(self._blocks)))
+        some = read(self._blocks[~self._avoided])
+        sums.values[:, ~self._avoided], sums.variance[~self._avoided] = some.values, some.variance
         return sums

@@ -1,22 +1,98 @@
-"""Blurs the places that may show a small target.
+"""Redaction: the only way from a policy's result to a `Frame`. What the header claims comes from the gate's record."""
 
-Most of them show none, and flat grey would cost far more of the picture.
-"""
+from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
-from spid.core.arrays import Bools, Floats
-from spid.core.geometry import CELL, GRID, SIZE, enlarge, shrink
+from spid.bundles.loading import Bundle
+from spid.bundles.manifests import LadderManifest, Manifest, TaskManifest
+from spid.client.wire import Frame, make_frame, make_prediction
+from spid.core.arrays import Bools, Bytes, Floats
+from spid.core.config import Config
+from spid.core.errors import CaptureError, Cause
+from spid.core.geometry import CELL, Geometry, as_image, enlarge, shrink
+from spid.core.tuning import TUNING
+from spid.privacy.access import Outcome
 
-_REACH = 0.45  # cells
-_distances = np.subtract.outer((np.arange(SIZE) + 0.5) / CELL, np.arange(GRID) + 0.5)
-_WEIGHTS = (np.exp(-0.5 * np.square(_distances / _REACH)) * (np.abs(_distances) < 2)).astype(np.float32)
+FILL = 128
 
 
-def veiled(picture: Floats, cells: Bools, filled: Bools) -> Floats:
-    """A picture, `[channel, y, x]`, in which `cells` show only a blend of cells' means. `filled` ones add nothing."""
+@dataclass(frozen=True)
+class Record:
+    """The gate's account of one frame."""
+
+    bundle: Bundle[Manifest]
+    config: Config
+    geometry: Geometry
+    outcome: Outcome
+    patterns: int
+    time_ns: int
+    start_s: float  # on the rig's clock
+
+    @property
+    def anonymized(self) -> bool:
+        """Whether faces were hidden within limits; or, for a task, whether its readings were measured to hide them."""
+        manifest = self.bundle.manifest
+        if isinstance(manifest, TaskManifest):
+            return manifest.hides_identity
+        return isinstance(manifest, LadderManifest) and "face" in self.bundle.targets
+
+
+def redact(content: Floats, record: Record, seq: int, now_s: float) -> Frame:
+    """Frame number `seq`, from a picture, `[channel, y, x]` from 0 to 1, or the probabilities of a task's labels.
+
+    Raises:
+        CaptureError: If the content is not what the bundle's kind of frame holds.
+    """
+    manifest, outcome, geometry = record.bundle.manifest, record.outcome, record.geometry
+    labels = manifest.labels if isinstance(manifest, TaskManifest) else None
+    shape = (len(labels),) if labels else (len(record.config.detectors), *geometry.shape)
+    if content.shape != shape or not np.isfinite(content).all():
+        raise CaptureError(Cause.POLICY, f"the policy's result is not {list(shape)} numbers; report this as a bug")
+    header = {
+        "msg": record.config.name,
+        "seq": seq,
+        "time_ns": record.time_ns,
+        "monotonic_ns": round(record.start_s * 1e9),
+        "patterns": record.patterns + outcome.soft_patterns,
+        "duration_s": round(now_s - record.start_s, 6),
+        "anonymized": record.anonymized,
+        "targets": record.bundle.targets,
+        "model": record.bundle.name,
+    }
+    if labels:
+        # Rounded, for a subscriber is to learn the answer and not the readings.
+        chances = (round(float(chance), 2) for chance in content.clip(0, 1))
+        return make_prediction(dict(zip(labels, chances, strict=True)), **header)
+    filled, masked, blurred = map(geometry.cell_map, (outcome.filled, outcome.masked, outcome.blurred))
+    return make_frame(_filled(_blurred(content, blurred, filled), filled, record.config.cell), masked, **header)
+
+
+def _blend(cells: int) -> Floats:
+    """`[pixel, cell]`: the weights of the cells' means along one axis."""
+    distances = np.subtract.outer((np.arange(cells * CELL) + 0.5) / CELL, np.arange(cells) + 0.5)
+    return np.asarray(np.exp(-0.5 * np.square(distances / TUNING.blur_width)) * (np.abs(distances) < 2), np.float32)
+
+
+def _blurred(picture: Floats, cells: Bools, filled: Bools) -> Floats:
+    """A picture in which `cells` show only a blend of cells' means. `filled` ones add nothing to it.
+
+    Most places that may show a small target show none, and flat grey would cost far more of the picture.
+    """
     if not cells.any():
         return picture
-    means = np.concatenate([shrink(picture, CELL), np.ones((1, GRID, GRID), np.float32)]) * ~filled
-    spread = _WEIGHTS @ means @ _WEIGHTS.T
+    means = np.concatenate([shrink(picture, CELL), np.ones((1, *cells.shape), np.float32)]) * ~filled
+    spread = _blend(cells.shape[0]) @ means @ _blend(cells.shape[1]).T
     return np.where(enlarge(cells, CELL), spread[:-1] / (spread[-1] + 1e-12), picture)
+
+
+def _filled(picture: Floats, cells: Bools, side: int) -> Bytes:
+    """A picture as an image with cells `side` pixels across, and with flat grey in these."""
+    image = as_image(picture)
+    image[enlarge(cells, CELL)] = FILL  # before resizing, which would spread their content to their neighbours
+    if side != CELL:
+        size = side * cells.shape[1], side * cells.shape[0]
+        image = np.array(Image.fromarray(image).resize(size, Image.Resampling.BICUBIC))
+        image[enlarge(cells, side)] = FILL
+    return image

@@ -6,18 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.geometry import BLOCK, CELL, CELLS, MIRRORS, join_cells
+from spid.core.geometry import BLOCK, CELL, CELLS, MIRRORS, ONE_BLOCK
 from spid.core.rig import ALL_ON, Readings
-from spid.sensing.measurements import Order
+from spid.core.tuning import TUNING
+from spid.sensing.orders import Order
 from spid.sensing.planes import CODES, MIRROR_COUNTS, NORMS, PLANES
 
 # Mirrors come on in opposite pairs, so that a slope of light across a pixel cancels.
 _PAIRS = np.array([[2, 0, 3], [1, -1, 1], [3, 0, 2]])
-_REFERENCE_EVERY = 8  # planes; a moving scene changes the all-on reading
-_BRIEF = 48  # a block with no more patterns than this needs no reference after them
-_STILL = 3  # white pixels by which it may change from one reference to the next
-_NOISE_LIMIT = 5  # standard deviations
-_INTERPOLATED = 0.6  # the noise variance between two references, over that of one
 
 
 def ladder_shapes() -> Bools:
@@ -26,7 +22,7 @@ def ladder_shapes() -> Bools:
     pairs = _PAIRS[:, None]
     tiles = np.where(pairs < 0, counts % 2 == 1, pairs < counts // 2).reshape(PLANES, 1, 1, -1)
     cells = tiles == (CODES > 0)[..., None]
-    return join_cells(cells, columns=1).reshape(-1, BLOCK * MIRRORS, BLOCK * MIRRORS)
+    return ONE_BLOCK.join_cells(cells).reshape(-1, BLOCK * MIRRORS, BLOCK * MIRRORS)
 
 
 class CodedOrder:
@@ -42,9 +38,9 @@ class CodedOrder:
         self._codes = order.codes[self._blocks]
         rank = (order.planes.cumsum(axis=1) - 1)[self._blocks, self._planes]
         last = rank == order.planes.sum(axis=1)[self._blocks] - 1
-        last &= (rank + 1) * self._codes.sum(axis=1) > _BRIEF
+        last &= (rank + 1) * self._codes.sum(axis=1) > TUNING.brief_block
         # Each plane is a row of a reference, its codes, and a reference. Plane 0's first code is one itself.
-        before = (rank % _REFERENCE_EVERY == 0) & (self._planes > 0)
+        before = (rank % TUNING.reference_planes == 0) & (self._planes > 0)
         self._used = np.column_stack([before, self._codes, last])
         rows, slots = np.nonzero(self._used)
         self.shapes: Ints = np.where((slots == 0) | (slots > CELLS), ALL_ON, self._planes[rows] * CELLS + slots - 1)
@@ -71,7 +67,7 @@ class CodedOrder:
         )
 
         change = np.square((light[:, after[anchors]] - light[:, anchors]).mean(axis=0))
-        steady = change < _STILL**2 + _NOISE_LIMIT**2 * 2 * readings.variance[anchors]
+        steady = change < TUNING.reference_change**2 + TUNING.reference_sigmas**2 * 2 * readings.variance[anchors]
         steady &= wanted[self._blocks]
         planes = np.zeros_like(self.order.planes)
         planes[self._blocks, self._planes] = steady
@@ -98,7 +94,7 @@ class CodedOrder:
         """
         full = self._codes.all(axis=1) & (self._planes > 0)
         weights = full * CELLS / np.maximum(signed.var(axis=-1, ddof=1), 1e-12)
-        prior = _INTERPOLATED * variance[anchors]
+        prior = TUNING.reference_noise * variance[anchors]
         totals, sums = (
             np.stack([np.bincount(anchors, row)[anchors] for row in rows])
             for rows in (weights, weights * signed.mean(axis=-1))

@@ -1,61 +1,17 @@
-"""What one frame has measured so far, and how far each cell may go next."""
+"""What one frame has measured so far, and which of its blocks have changed since."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from copy import copy
+from typing import Self
 
 import numpy as np
 
-from spid.core.arrays import Bools, Floats, Ints
+from spid.core.arrays import Bools, Floats, Ints, read_only
 from spid.core.geometry import CELL, CELLS, LUMA, any_of
-from spid.sensing.planes import NORMS, PLANE_LEVELS, PLANES, QUADRANT_CODES, SYNTHESIS, codes_for
+from spid.core.tuning import TUNING
+from spid.sensing.orders import Order
+from spid.sensing.planes import NORMS, PLANE_LEVELS, PLANES, SYNTHESIS
 
-_DETAIL_NOISE = 2.6  # the variance of a doubled, half-lit reading, over that of a fully lit one
-_CHANGE, _NOISE_LIMIT = 0.02, 8  # in the mean of a block's open cells: a share of white, and standard deviations
-_QUORUM, _LIGHTING_RANGE = 8, (0.85, 1.15)  # so many blocks that change alike, and no further, show the light's drift
-_BLOCK_CHANGE, _QUADRANT_CHANGE, _SUM_NOISE_LIMIT = 4, 3, 6  # white pixels in a sum, and standard deviations
 _HALF_SIZE = SYNTHESIS.T.reshape(PLANES, CELL // 2, 2, CELL // 2, 2).mean(axis=(2, 4)).reshape(PLANES, -1)
-
-
-@dataclass(frozen=True)
-class Order:
-    """What to measure under one mask. A block with no open cell is left out."""
-
-    cells: Bools  # [block, cell]: open under the mask
-    planes: Bools  # [block, plane]
-    levels: Ints  # [block]: 0 reads plane 0 summed over the block, 1 over each quadrant, more for each cell
-
-    @cached_property
-    def codes(self) -> Bools:
-        """`[block, code]`: the codes with which each plane is shown."""
-        levels = self.levels[:, None]
-        return np.where(levels == 1, QUADRANT_CODES, codes_for(self.cells & (levels > 1)))
-
-    @property
-    def patterns(self) -> Ints:
-        """`[block]`: how many it takes, without references."""
-        counts: Ints = self.planes.sum(axis=1) * self.codes.sum(axis=1)
-        return counts
-
-    @property
-    def measured(self) -> Bools:
-        """`[block, cell, plane]`."""
-        return self.cells[..., None] & self.planes[:, None]
-
-    def only(self, planes: Bools) -> Order:
-        """The part of it that is among these planes, `[block, plane]`."""
-        planes = self.planes & planes
-        return Order(self.cells & planes.any(axis=1, keepdims=True), planes, self.levels)
-
-    def with_blocks_of(self, other: Order) -> Order:
-        """Joined with an order for other blocks."""
-        levels = np.where(other.planes.any(axis=1), other.levels, self.levels)
-        return Order(self.cells | other.cells, self.planes | other.planes, levels)
-
-
-def safe_levels(risk: Floats) -> Ints:
-    """The finest level of each cell whose `risk`, as for `Measurements.permits`, is under the threshold."""
-    levels: Ints = (risk < 1).view(np.int8) @ np.ones(risk.shape[-1], np.int8)
-    return levels
 
 
 def changed_sums(
@@ -65,33 +21,27 @@ def changed_sums(
     if not new.size:
         return np.zeros(0, bool), np.ones((len(new), 1), np.float32)
     lighting = np.median(new.clip(1) / old.clip(1), axis=1, keepdims=True).clip(*lighting_range)
-    return np.abs(new - lighting * old).max(axis=0) > _BLOCK_CHANGE + _SUM_NOISE_LIMIT * np.sqrt(2 * variance), lighting
-
-
-def _never_all_but_one(release: Bools, pooled: Bools, risk: Floats) -> Bools:
-    """Keep back a second member where subtraction from a pool's known sum would reveal the only one left."""
-    lone = ((pooled & ~release).sum(axis=-1) == 1)[..., None]
-    riskiest = np.where(release, risk, -1).argmax(axis=-1)[..., None] == np.arange(4)
-    allowed: Bools = release & ~(lone & riskiest)
-    return allowed
+    return np.abs(new - lighting * old).max(axis=0) > TUNING.block_change + TUNING.change_sigmas * np.sqrt(
+        2 * variance
+    ), lighting
 
 
 class Measurements:
     """The state of the ladder within one frame.
 
     Attributes:
-        lit: `[block, cell]`, false inside never-capture zones.
+        usable: `[block, cell]`, false for the cells that get no light.
         levels: `[block, cell]`, the finest level shown on each cell.
         coefficients: `[channel, block, cell, plane]`. Unmeasured planes are 0, but for plane 0, which holds the mean
             of the smallest pool (quadrant or block) that is known.
         precision: `[block, cell, plane]`, the inverse noise variance of each coefficient; 0 if it is unmeasured.
         block_sums, block_variance: Plane 0 summed over each block, `[channel, block]`, and its noise.
-        restarts: `[block]`, how often each has been sent back to the foot.
+        restarts: `[block]`, how often each has been sent back to level 0.
     """
 
-    def __init__(self, unzoned: Bools, channels: int) -> None:
-        blocks = len(unzoned)
-        self.unzoned = unzoned
+    def __init__(self, usable: Bools, channels: int) -> None:
+        blocks = len(usable)
+        self.usable = usable
         self.levels = np.zeros((blocks, CELLS), np.int8)
         self.coefficients = np.zeros((channels, blocks, CELLS, PLANES), np.float32)
         self.precision = np.zeros((blocks, CELLS, PLANES), np.float32)
@@ -100,8 +50,14 @@ class Measurements:
         self.restarts = np.zeros(blocks, int)
         self._quadrant_sums = np.zeros((channels, blocks, 4), np.float32)
 
+    def read_only(self) -> Self:
+        """The same measurements, which cannot be changed through the result."""
+        view = copy(self)
+        vars(view).update({name: read_only(array) for name, array in vars(self).items()})
+        return view
+
     def take_over(self, other: Measurements, blocks: Bools, lighting: Floats) -> None:
-        """Adopt what an earlier climb knew of these blocks, in a light that has changed by factors, `[channel, 1]`."""
+        """Adopt what an earlier frame knew of these blocks, in a light that has changed by factors, `[channel, 1]`."""
         self.levels[blocks], self.precision[blocks] = other.levels[blocks], other.precision[blocks]
         # The old sums stay, so that a slow movement adds up to a change.
         self.block_sums[:, blocks] = other.block_sums[:, blocks] * lighting
@@ -110,29 +66,10 @@ class Measurements:
 
     def first_order(self) -> Order:
         """The block means, which are taken before anything is known."""
-        blocks = len(self.unzoned)
+        blocks = len(self.usable)
         return Order(
-            self.unzoned, self.unzoned.any(axis=1, keepdims=True) & (np.arange(PLANES) == 0), np.zeros(blocks, np.int8)
+            self.usable, self.usable.any(axis=1, keepdims=True) & (np.arange(PLANES) == 0), np.zeros(blocks, np.int8)
         )
-
-    def permits(self, risk: Floats) -> Ints:
-        """The finest level that may be shown on each cell now: one rung up at most, and only where it is safe.
-
-        Args:
-            risk: `[block, cell, level - 1]`, as a share of the hold threshold and not falling with level.
-        """
-        blocks = len(self.unzoned)
-        permits = np.minimum(self.levels + 1, safe_levels(risk)) * self.unzoned
-        levels, unzoned = self.levels.reshape(blocks, 4, 4), self.unzoned.reshape(blocks, 4, 4)
-        risk, permits = risk.reshape(blocks, 4, 4, -1), permits.reshape(blocks, 4, 4)
-
-        quadrant_risk = np.where(unzoned, risk[..., 0], 0).max(axis=-1)
-        pooled = (unzoned & (levels == 0)).any(axis=-1)
-        quadrants = _never_all_but_one(pooled & (quadrant_risk < 1), pooled, quadrant_risk)
-        pooled = unzoned & (levels == 1)
-        cells = _never_all_but_one(pooled & (permits == 2), pooled, risk[..., 1])
-        permits = np.select([levels == 0, levels == 1], [quadrants[..., None] & unzoned, 2 * cells], permits)
-        return permits.reshape(blocks, CELLS)
 
     def absorb(self, order: Order, values: Floats, variance: Floats) -> None:
         """Take in the result of an order.
@@ -169,7 +106,7 @@ class Measurements:
         def of_quadrants(flags: Bools) -> Bools:
             return any_of(flags.reshape(-1, 4, 4))
 
-        limit = _QUADRANT_CHANGE / NORMS[0] + _SUM_NOISE_LIMIT * np.sqrt(2 * variance)
+        limit = TUNING.quadrant_change / NORMS[0] + TUNING.change_sigmas * np.sqrt(2 * variance)
         differs = np.abs(sums - self._quadrant_sums[:, blocks]).max(axis=0) > limit[:, None]
         self._restart(blocks[any_of(differs & of_quadrants(cells & (self.levels[blocks] > 0)))])
         rows, quadrants = np.nonzero(of_quadrants(cells & (self.levels[blocks] == 0)))
@@ -181,7 +118,7 @@ class Measurements:
         self.restarts[blocks] += 1
 
     def forget_changed(self, order: Order, sums: Floats) -> None:
-        """Send each block whose content has changed back to the foot of the ladder.
+        """Send each block whose content has changed back to level 0.
 
         Its cells were released for what was there before, so their detail may now be a face's.
 
@@ -192,9 +129,15 @@ class Measurements:
         checked = order.cells.any(axis=1) & (order.levels > 2)
         expected = (self.coefficients[..., 0] * order.cells).sum(axis=-1)
         bright = checked & (expected.mean(axis=0) > CELL / 2)
-        lighting = np.median(sums[:, bright].sum(0) / expected[:, bright].sum(0)) if bright.sum() >= _QUORUM else 1.0
-        surplus = sums - np.clip(lighting, *_LIGHTING_RANGE) * expected
-        limit = _CHANGE * CELL * order.cells.sum(axis=1) + _NOISE_LIMIT * np.sqrt(self.block_variance)
+        lighting = (
+            np.median(sums[:, bright].sum(0) / expected[:, bright].sum(0))
+            if bright.sum() >= TUNING.drift_quorum
+            else 1.0
+        )
+        surplus = sums - np.clip(lighting, *TUNING.drift_range) * expected
+        limit = TUNING.restart_change * CELL * order.cells.sum(axis=1) + TUNING.restart_sigmas * np.sqrt(
+            self.block_variance
+        )
         changed = checked & (np.abs(surplus).max(axis=0) > limit)
         if changed.any():
             self._restart(np.flatnonzero(changed))
@@ -204,9 +147,9 @@ class Measurements:
     def _share_out_pools(self) -> None:
         """Give each cell whose own mean is unknown an equal share of what is left of its pool."""
         channels, blocks = self.block_sums.shape
-        levels, unzoned = self.levels.reshape(blocks, 4, 4), self.unzoned.reshape(blocks, 4, 4)
+        levels, usable = self.levels.reshape(blocks, 4, 4), self.usable.reshape(blocks, 4, 4)
         own = self.coefficients[..., 0].reshape(channels, blocks, 4, 4) * (levels > 1)
-        in_quadrant, in_block = levels == 1, unzoned & (levels == 0)
+        in_quadrant, in_block = levels == 1, usable & (levels == 0)
         quadrant_rest = (self._quadrant_sums - own.sum(axis=-1)) / np.maximum(in_quadrant.sum(axis=-1), 1)
         block_rest = (self.block_sums - self._quadrant_sums.sum(axis=-1)) / np.maximum(in_block.sum(axis=(1, 2)), 1)
         shares = in_quadrant * quadrant_rest[..., None] + in_block * block_rest[..., None, None]
@@ -221,7 +164,7 @@ class Measurements:
     @property
     def fresh_variance(self) -> Floats:
         """`[block, plane]`: about the noise variance of one measurement with all codes, going by the block's sum."""
-        return np.outer(self.block_variance * NORMS[0] ** 2 * _DETAIL_NOISE / CELLS, NORMS**-2)
+        return np.outer(self.block_variance * NORMS[0] ** 2 * TUNING.detail_noise / CELLS, NORMS**-2)
 
     @property
     def luma(self) -> Floats:

@@ -15,6 +15,9 @@ from spid.core.arrays import Floats
 Array = Any
 """A NumPy array or a PyTorch tensor. Pictures are `[..., channel, y, x]`."""
 
+OPEN = 0.5
+"""A cell whose mean weight under a mask is above this counts as open."""
+
 _FIRST_ITERATIONS, _ITERATIONS = 7, 2
 _CORNER, _SLOPE = 0.3, 2.4  # a photo's power spectrum is flat up to so many half-waves a block, then falls as a power
 _PHOTO_VARIANCE, _ERROR_VARIANCE = 0.2, 0.001  # of a pixel, before anything is known and after the first update
@@ -101,6 +104,10 @@ class Segment:
     mask: Array  # [..., 1, block, pixel]
     readings: Array  # [..., channel, block, row]
     variance: float = 0  # of the noise in a reading
+
+
+SoftOptics = Callable[[Bases, int, int, Floats], Segment]
+"""As `acquire` on the scene. No DMD can show such patterns, so only a simulator offers this."""
 
 
 def _times(blocks: Array, matrix: Array) -> Array:

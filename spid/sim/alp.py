@@ -14,7 +14,7 @@ from spid.core.config import Fault
 from spid.sim.board import Board, Play
 from spid.sim.tiles import SequenceMemory
 from spid_drivers import alp
-from spid_drivers.alp import HEIGHT, ROW_BYTES, WIDTH, Dev, Proj, Seq, Status
+from spid_drivers.alp import Dev, Proj, Seq, Status
 
 MEMORY_FRAMES = 87_381
 SERIAL = 7001
@@ -87,6 +87,7 @@ class SimulatedAlp:
         self.sequences: dict[int, _Sequence] = {}
         self.upload_s = 0.0
         self._board = board
+        self._height, self._width = board.geometry.dmd
         self._has_mask = has_mask
         self._spend = spend
         self._ids = count(1)
@@ -162,8 +163,8 @@ class SimulatedAlp:
             Dev.AVAIL_MEMORY: max(length for _, length in self._gaps()),
             Dev.USB_CONNECTION: Status.DEVICE_REMOVED if self._board.removed else 0,
             Dev.DEV_DMDTYPE: alp.XGA_07A,
-            Dev.DEV_DISPLAY_WIDTH: WIDTH,
-            Dev.DEV_DISPLAY_HEIGHT: HEIGHT,
+            Dev.DEV_DISPLAY_WIDTH: self._width,
+            Dev.DEV_DISPLAY_HEIGHT: self._height,
             Dev.DDC_FPGA_TEMPERATURE: 45 * 256,
             Dev.APPS_FPGA_TEMPERATURE: (88 if Fault.OVERHEATING in self._board.faults else 52) * 256,
             Dev.PCB_TEMPERATURE: 38 * 256,
@@ -182,9 +183,11 @@ class SimulatedAlp:
         _memory(out, 4)
         settings: dict[int, int] = dict.fromkeys((Seq.DATA_FORMAT, Seq.LINE_INC, Seq.SCROLL_FROM_ROW), 0)
         settings |= {Seq.FLUT_MODE: 0, Seq.FLUT_ENTRIES9: 1, Seq.FLUT_OFFSET9: 0, Seq.BIN_MODE: _BIN_NORMAL}
-        settings |= {Seq.SCROLL_TO_ROW: (frames - 1) * HEIGHT} | ({Seq.DMD_MASK_SELECT: 0} if self._has_mask else {})
+        settings |= {Seq.SCROLL_TO_ROW: (frames - 1) * self._height} | (
+            {Seq.DMD_MASK_SELECT: 0} if self._has_mask else {}
+        )
         out[0] = next(self._ids)
-        self.sequences[out[0]] = _Sequence(fitting[0], frames, SequenceMemory(frames), settings)
+        self.sequences[out[0]] = _Sequence(fitting[0], frames, SequenceMemory(frames, self._board.geometry), settings)
 
     @_exported
     def AlpSeqFree(self, device: int, sequence: int) -> None:
@@ -194,13 +197,13 @@ class SimulatedAlp:
     @_exported
     def AlpSeqControl(self, device: int, sequence: int, kind: int, value: int) -> None:
         target = self._sequence(device, sequence)
-        settings, last_row = target.settings, (target.frames - 1) * HEIGHT
+        settings, last_row = target.settings, (target.frames - 1) * self._height
         if kind in (Seq.FIRSTFRAME, Seq.LASTFRAME):
-            kind, value = Seq.SCROLL_FROM_ROW if kind == Seq.FIRSTFRAME else Seq.SCROLL_TO_ROW, value * HEIGHT
+            kind, value = Seq.SCROLL_FROM_ROW if kind == Seq.FIRSTFRAME else Seq.SCROLL_TO_ROW, value * self._height
         allowed: dict[int, Any] = {
             Seq.DATA_FORMAT: (0, alp.DATA_BINARY_TOPDOWN),
             Seq.BIN_MODE: (_BIN_NORMAL, alp.BIN_UNINTERRUPTED),
-            Seq.LINE_INC: range(last_row + HEIGHT + 1),
+            Seq.LINE_INC: range(last_row + self._height + 1),
             Seq.SCROLL_FROM_ROW: range(settings[Seq.SCROLL_TO_ROW] + 1),
             Seq.SCROLL_TO_ROW: range(settings[Seq.SCROLL_FROM_ROW], last_row + 1),
             Seq.FLUT_MODE: (0, alp.FLUT_18BIT),
@@ -237,9 +240,11 @@ class SimulatedAlp:
         _require(first >= 0 and 0 < frames <= target.frames - first)
         self._require_unused(target)
         if target.settings[Seq.DATA_FORMAT] == alp.DATA_BINARY_TOPDOWN:
-            rows = np.frombuffer(_memory(data, frames * HEIGHT * ROW_BYTES, exact=False), np.uint8)
+            rows = np.frombuffer(_memory(data, frames * self._height * self._width // 8, exact=False), np.uint8)
         else:
-            rows = np.packbits(np.frombuffer(_memory(data, frames * HEIGHT * WIDTH, exact=False), np.uint8) >> 7)
+            rows = np.packbits(
+                np.frombuffer(_memory(data, frames * self._height * self._width, exact=False), np.uint8) >> 7
+            )
         self._board.load(target.memory, first, rows)
         if self._has_played:
             self._enter(device, frames * _UPLOAD_S)
@@ -255,7 +260,7 @@ class SimulatedAlp:
             _require(len(board.unfinished) <= _QUEUE_DEPTH, Status.MEMORY_FULL)
         elif len(board.unfinished) > 1:
             board.queue.pop()
-        step, top = settings[Seq.LINE_INC] or HEIGHT, settings[Seq.SCROLL_FROM_ROW]
+        step, top = settings[Seq.LINE_INC] or self._height, settings[Seq.SCROLL_FROM_ROW]
         offset, length = None, (settings[Seq.SCROLL_TO_ROW] - top) // step + 1
         if settings[Seq.FLUT_MODE]:
             _require(settings[Seq.FLUT_ENTRIES9] % 2 == 0)
@@ -293,7 +298,7 @@ class SimulatedAlp:
         data = _memory(pointer, 16_396)
         width, first_row, rows = struct.unpack_from("<iii", data)
         _require(width in (4, 8, 16))
-        row_bytes = ROW_BYTES // width
+        row_bytes = self._width // 8 // width
         rows = rows or 16_384 // row_bytes - first_row
         _require(first_row >= 0 and 0 < rows <= 16_384 // row_bytes - first_row)
         self._board.write_mask(width, first_row * row_bytes, np.frombuffer(data, np.uint8, rows * row_bytes, 12))

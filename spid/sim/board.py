@@ -10,9 +10,9 @@ import numpy as np
 from spid.core.arrays import Bytes, Ints
 from spid.core.clock import Clock
 from spid.core.config import Fault
+from spid.core.geometry import Geometry
 from spid.sim.faults import Faults
 from spid.sim.tiles import EMPTY, SequenceMemory, Showing, Tiles
-from spid_drivers.alp import HEIGHT, WIDTH
 
 _LATEST_LANDING = 1500  # patterns
 
@@ -52,9 +52,9 @@ class Board:
     _landing: tuple[int, int, Bytes] | None  # a write that is not in force yet, and the pattern on which it will be
     _mask_tiles: dict[tuple[int, int], Ints]
 
-    def __init__(self, clock: Clock, faults: Faults, rng: np.random.Generator) -> None:
+    def __init__(self, geometry: Geometry, clock: Clock, faults: Faults, rng: np.random.Generator) -> None:
         self.faults = faults
-        self.tiles = Tiles()
+        self.geometry, self.tiles = geometry, Tiles(geometry)
         self.queue: deque[Play] = deque()
         self.table: Ints = np.zeros(2048, int)
         self.shown = 0
@@ -172,8 +172,8 @@ class Board:
     def _mask(self, block: tuple[int, int]) -> Ints:
         """The mask's tile on each cell. A bitmap that was written for another block width masks nothing."""
         if block not in self._mask_tiles:
-            width, height = block
-            grid = np.unpackbits(self._bitmap).reshape(-1, WIDTH // width)[: HEIGHT // height]
+            (width, height), (rows, columns) = block, self.geometry.dmd
+            grid = np.unpackbits(self._bitmap).reshape(-1, columns // width)[: rows // height]
             grid |= self._mask_width != width
             if Fault.MASK_SHIFTED in self.faults:
                 grid = np.roll(grid, 1, axis=0)

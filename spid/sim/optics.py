@@ -9,7 +9,7 @@ import numpy as np
 
 from spid.core.arrays import Floats, Ints
 from spid.core.config import Config, Physics, RigName
-from spid.core.geometry import BLOCK, CELL, GRID, MIRRORS, SIZE, enlarge, shrink
+from spid.core.geometry import BLOCK, CELL, MIRRORS, Geometry, enlarge, shrink
 from spid.sim.scenes import Scene
 from spid.sim.tiles import FULL, Showing, Tiles
 
@@ -60,12 +60,12 @@ class Light:
 class Optics:
     """Everything between the scene and the DAQ's inputs."""
 
-    def __init__(self, physics: Physics, tiles: Tiles, scene: Scene) -> None:
+    def __init__(self, physics: Physics, geometry: Geometry, tiles: Tiles, scene: Scene) -> None:
         self.physics = physics
-        self._tiles = tiles
+        self._tiles, self._grid = tiles, geometry.grid
         self._worked_out = np.zeros(0, bool)
-        axis = (np.arange(SIZE, dtype=np.float32) + 0.5) * 2 / SIZE - 1
-        self.vignette: Floats = 1 - np.float32(physics.vignetting / 2) * np.add.outer(axis**2, axis**2)
+        down, across = geometry.axes()
+        self.vignette: Floats = 1 - np.float32(physics.vignetting / 2) * np.add.outer(down**2, across**2)
         self._lag_s = 1 / (2 * math.pi * physics.bandwidth_hz) if physics.bandwidth_hz else 0.0
         self.show_scene(scene, 0, np.random.default_rng(0))
 
@@ -79,7 +79,7 @@ class Optics:
     def scene_at(self, now_s: float) -> Floats:
         """The light of each pixel, `[channel, y, x]`, from 0 to 1."""
         picture = self.scene.picture(int(self.scene.moments(np.array([now_s - self.since_s]))[0]))
-        return np.asarray(shrink(picture, picture.shape[-1] // SIZE) * self.vignette / 255)
+        return np.asarray(shrink(picture, picture.shape[1] // len(self.vignette)) * self.vignette / 255)
 
     def light(self, showing: Showing) -> Light:
         """What a showing sends to the detectors. The scene moves on while it lasts."""
@@ -90,18 +90,19 @@ class Optics:
         for first, end in pairwise(cuts):
             part = slice(*np.searchsorted(showing.patterns, [first, end]))
             table = self._responses(self.scene.picture(int(moments[first])), showing.tiles[part])
-            places, patterns = showing.tiles[part] * GRID**2 + showing.cells[part], showing.patterns[part] - first
+            places = showing.tiles[part] * table.shape[-1] + showing.cells[part]
+            patterns = showing.patterns[part] - first
             on.append([np.bincount(patterns, channel.ravel()[places], end - first) for channel in table])
             whole.append(table[:, FULL].sum(axis=1, dtype=float)[:, None].repeat(end - first, axis=1))
-        lit, leaked = np.hstack(on) / _WHITE, np.hstack(whole) / _WHITE * self.physics.leakage
-        levels = lit * (1 - self.physics.leakage) + leaked
+        direct, leaked = np.hstack(on) / _WHITE, np.hstack(whole) / _WHITE * self.physics.leakage
+        levels = direct * (1 - self.physics.leakage) + leaked
         if self._history is None:
             self._history = leaked[:, :1].repeat(_MEMORY, axis=1)
         elif showing.starts_s[0] > self._ended_s + 1e-6:  # the last pattern stayed on the mirrors
             self._history = self._history[:, -1:].repeat(_MEMORY, axis=1)
         levels = np.hstack([self._history, levels])
         self._history, self._ended_s = levels[:, -_MEMORY:], showing.starts_s[-1] + showing.period_s
-        return Light(lit, levels)
+        return Light(direct, levels)
 
     def darken(self) -> None:
         """The mirrors have been cleared."""
@@ -170,14 +171,13 @@ class Optics:
 
     def _responses(self, picture: Floats, wanted: Ints) -> Floats:
         """`[channel, tile, cell]`: the light of each tile on every cell. Only the `wanted` tiles are worked out."""
-        factor, count = picture.shape[-1] // SIZE, len(self._tiles)
+        factor, count = picture.shape[1] // len(self.vignette), len(self._tiles)
         if picture is not self._picture or len(self._worked_out) != count:
-            side, light = CELL * factor, picture * enlarge(self.vignette, factor)
-            self._cells = (
-                light.reshape(-1, GRID, side, GRID, side).transpose(0, 2, 4, 1, 3).reshape(-1, side**2, GRID**2)
-            )
+            side, (rows, columns) = CELL * factor, self._grid
+            light = (picture * enlarge(self.vignette, factor)).reshape(-1, rows, side, columns, side)
+            self._cells = light.transpose(0, 2, 4, 1, 3).reshape(-1, side**2, rows * columns)
             self._picture, self._worked_out = picture, np.zeros(count, bool)
-            self._table: Floats = np.empty((len(picture), count, GRID**2), np.float32)
+            self._table: Floats = np.empty((len(picture), count, rows * columns), np.float32)
         missing = np.zeros(count, bool)
         missing[wanted] = missing[FULL] = True
         if (new := np.flatnonzero(missing & ~self._worked_out)).size:

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from spid.core.arrays import Floats, Ints
 from spid.core.errors import InputError
-from spid.core.geometry import MIRRORS, SIZE, enlarge, shrink
+from spid.core.geometry import MIRRORS, SQUARE, Geometry, enlarge, shrink
 
 MOST_PIXELS = 64_000_000
 _IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000", "TGA")
@@ -23,7 +23,6 @@ _VIDEO_SUFFIXES = "mp4 m4v mov mkv webm avi mpg mpeg ts mts ogv flv wmv"
 _SUFFIXES = IMAGE_SUFFIXES | {f".{suffix}" for suffix in _VIDEO_SUFFIXES.split()}
 # Only plain containers: a playlist could make FFmpeg open other files or addresses.
 _VIDEO_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpeg,mpegts,ogg,flv,asf,gif"}
-_FINE = SIZE * MIRRORS
 
 
 class Scene(Protocol):
@@ -42,20 +41,21 @@ class Scene(Protocol):
         """Release its file."""
 
 
-def _square(image: Image.Image, side: int, colour: bool) -> Floats:
+def _fitted(image: Image.Image, shape: tuple[int, ...], colour: bool) -> Floats:
     # Enlarging is bicubic too, as in the published evaluations.
-    fitted = ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC).convert("RGB" if colour else "L")
+    fitted = ImageOps.fit(image, (shape[1], shape[0]), Image.Resampling.BICUBIC).convert("RGB" if colour else "L")
     return np.ascontiguousarray(np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1), np.float32)
 
 
 class Still:
     """An image. `pixels` is what a perfect camera would give."""
 
-    def __init__(self, image: Image.Image, colour: bool) -> None:
-        self.pixels = self._picture = _square(image, SIZE, colour)
-        if min(image.size) > SIZE:
+    def __init__(self, image: Image.Image, colour: bool, geometry: Geometry = SQUARE) -> None:
+        height, width = geometry.shape
+        self.pixels = self._picture = _fitted(image, geometry.shape, colour)
+        if image.height > height and image.width > width:
             # A larger photo has detail inside a pixel, which single mirrors can see.
-            fine = _square(image if colour else image.convert("L"), _FINE, colour)
+            fine = _fitted(image if colour else image.convert("L"), (height * MIRRORS, width * MIRRORS), colour)
             self._picture = fine + enlarge(self.pixels - shrink(fine, MIRRORS), MIRRORS)
 
     def moments(self, seconds: Floats) -> Ints:
@@ -76,8 +76,8 @@ class Video:
 
     _TICKS_PER_S = 240
 
-    def __init__(self, path: Path, colour: bool) -> None:
-        self._path, self._colour = path, colour
+    def __init__(self, path: Path, colour: bool, geometry: Geometry = SQUARE) -> None:
+        self._path, self._colour, self._shape = path, colour, geometry.shape
         self._length_s = self._skipped_s = 0.0  # the length is known after one pass
         self._frames = self._decode()
         self._next = next(self._frames)
@@ -126,11 +126,11 @@ class Video:
 
     def _convert(self, frame: av.VideoFrame) -> Floats:
         width = frame.width * self._aspect
-        scale = min(1, 2 * SIZE / min(width, frame.height))
+        scale = min(1, 2 * max(self._shape) / min(width, frame.height))
         rgb = frame.to_ndarray(
             format="rgb24", width=round(width * scale), height=round(frame.height * scale), interpolation="AREA"
         )
-        return _square(Image.fromarray(rgb).rotate(frame.rotation, expand=True), SIZE, self._colour)
+        return _fitted(Image.fromarray(rgb).rotate(frame.rotation, expand=True), self._shape, self._colour)
 
 
 def _refuse_oversize(path: Path, width: int, height: int) -> None:
@@ -149,10 +149,10 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def open_scene(path: Path, colour: bool) -> Still | Video:
+def open_scene(path: Path, colour: bool, geometry: Geometry = SQUARE) -> Still | Video:
     """Open a file by its content, whatever its name."""
-    image = read_image(path, 2 * _FINE)
-    return Still(image, colour) if image else Video(path, colour)
+    image = read_image(path, 2 * MIRRORS * max(geometry.shape))
+    return Still(image, colour, geometry) if image else Video(path, colour, geometry)
 
 
 def read_image(path: Path, enough: int | None = None) -> Image.Image | None:
@@ -178,12 +178,12 @@ def read_image(path: Path, enough: int | None = None) -> Image.Image | None:
     return None
 
 
-def opened_ahead(paths: Sequence[Path], colour: bool) -> Iterator[Still | Video]:
+def opened_ahead(paths: Sequence[Path], colour: bool, geometry: Geometry) -> Iterator[Still | Video]:
     """Each file's scene in turn. The next is decoded while this one is in use, and fails only in its turn."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(open_scene, paths[0], colour)
+        coming = pool.submit(open_scene, paths[0], colour, geometry)
         for path in paths[1:]:
-            scene, coming = coming.result(), pool.submit(open_scene, path, colour)
+            scene, coming = coming.result(), pool.submit(open_scene, path, colour, geometry)
             yield scene
         yield coming.result()
 
@@ -211,6 +211,6 @@ def demo_folder() -> Path:
     return Path(str(files("spid") / "scenes"))
 
 
-def white_target(colour: bool) -> Still:
+def white_target(colour: bool, geometry: Geometry = SQUARE) -> Still:
     """The blank card that calibration needs."""
-    return Still(Image.new("RGB", (SIZE, SIZE), "white"), colour)
+    return Still(Image.new("RGB", geometry.shape[::-1], "white"), colour, geometry)

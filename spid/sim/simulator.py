@@ -43,8 +43,8 @@ class Simulator:
         physics, daq = physics_of(self.config), self.config.daq
         self._faults = Faults()
         self._planned = list(config.simulation.faults)
-        self.board = Board(clock, self._faults, np.random.default_rng(config.simulation.seed))
-        self.optics = Optics(physics, self.board.tiles, white_target(config.colour))
+        self.board = Board(config.geometry, clock, self._faults, np.random.default_rng(config.simulation.seed))
+        self.optics = Optics(physics, config.geometry, self.board.tiles, white_target(config.colour, config.geometry))
         self.alp = SimulatedAlp(self.board, physics.hardware_mask, self._spend)
         self.daqmx = SimulatedDaqmx(
             daq.device or "Dev1", physics.daq_series, daq.synch, physics.adc_bits, self.board, clock

@@ -1,6 +1,6 @@
 """Keeps the simulated DMD's memory small: a frame is a grid of cell-sized tiles, and each distinct tile is stored once.
 
-Mirrors outside the picture's central square see no light, and are not kept.
+Mirrors outside the picture see no light, and are not kept.
 """
 
 from dataclasses import dataclass
@@ -8,19 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from spid.core.arrays import Bytes, Floats, Ints
-from spid.core.geometry import CELL, GRID, MIRRORS, shrink
-from spid_drivers.alp import ROW_BYTES, WIDTH
+from spid.core.geometry import CELL, MIRRORS, Geometry, shrink
 
 SIDE = CELL * MIRRORS
 EMPTY, FULL = 0, 1
 _BYTES = SIDE // 8
-_LEFT_BYTE = (WIDTH - GRID * SIDE) // 16
 
 
 class Tiles:
     """Numbers the distinct tiles."""
 
-    def __init__(self) -> None:
+    def __init__(self, geometry: Geometry) -> None:
+        self._columns, self._row_bytes, self._left = geometry.grid[1], geometry.dmd[1] // 8, geometry.corner[1]
         self._numbers = {bytes(SIDE * _BYTES): EMPTY, b"\xff" * (SIDE * _BYTES): FULL}
         self._weights: dict[int, Floats] = {}
 
@@ -45,19 +44,19 @@ class Tiles:
 
     def split(self, rows: Bytes) -> Ints:
         """Packed mirror rows, `[row, byte]`, as tile numbers, `[tile row, tile column]`."""
-        bands = rows.reshape(-1, SIDE, ROW_BYTES)
-        numbers = np.zeros((len(bands), GRID), np.int32)
+        bands = rows.reshape(-1, SIDE, self._row_bytes)
+        numbers = np.zeros((len(bands), self._columns), np.int32)
         used = np.flatnonzero(np.bitwise_or.reduce(bands.reshape(len(bands), -1).view(np.uint64), axis=1))
-        inside = bands[used, :, _LEFT_BYTE : _LEFT_BYTE + GRID * _BYTES]
-        band, column = np.nonzero(np.bitwise_or.reduce(inside, axis=1).reshape(-1, GRID, _BYTES).any(axis=2))
-        packed = inside.reshape(-1, SIDE, GRID, _BYTES)[band, :, column]
+        inside = bands[used, :, self._left // 8 :][..., : self._columns * _BYTES]
+        band, column = np.nonzero(np.bitwise_or.reduce(inside, axis=1).reshape(-1, self._columns, _BYTES).any(axis=2))
+        packed = inside.reshape(-1, SIDE, self._columns, _BYTES)[band, :, column]
         numbers[used[band], column] = self._number(packed.reshape(-1, SIDE * _BYTES))
         return numbers
 
     def of_mask(self, grid: Bytes, width: int, height: int) -> Ints:
         """A mask of 0 and 1, for blocks of mirrors `width` by `height`, as tile numbers."""
         if SIDE % width == SIDE % height == 0:
-            inside = grid[:, _LEFT_BYTE * 8 // width :][:, : GRID * SIDE // width]
+            inside = grid[:, self._left // width :][:, : self._columns * SIDE // width]
             corners = inside[:: SIDE // height, :: SIDE // width]
             if np.array_equal(corners.repeat(SIDE // height, 0).repeat(SIDE // width, 1), inside):
                 return corners.astype(np.int32) * FULL
@@ -80,19 +79,20 @@ class Showing:
     period_s: float
     synch_s: float
     patterns: Ints
-    cells: Ints  # row * 32 + column
+    cells: Ints  # row * columns + column
     tiles: Ints
 
 
 class SequenceMemory:
     """One sequence as a tall image. Rows that were never loaded, or lie past its end, have every mirror on."""
 
-    def __init__(self, frames: int) -> None:
-        self._grid = np.full(((frames + 1) * GRID, GRID), FULL, np.int32)
+    def __init__(self, frames: int, geometry: Geometry) -> None:
+        self._rows, self._columns = geometry.grid
+        self._grid = np.full(((frames + 1) * self._rows, self._columns), FULL, np.int32)
         self._index: tuple[Ints, Ints] | None = None
 
     def load(self, first_frame: int, numbers: Ints) -> None:
-        self._grid[first_frame * GRID :][: len(numbers)] = numbers
+        self._grid[first_frame * self._rows :][: len(numbers)] = numbers
         self._index = None
 
     def windows(self, top_rows: Ints) -> tuple[Ints, Ints, Ints]:
@@ -102,8 +102,8 @@ class SequenceMemory:
         if self._index is None:
             self._index = np.flatnonzero(self._grid), np.r_[0, np.count_nonzero(self._grid, axis=1).cumsum()]
         places, row_starts = self._index
-        tops = np.minimum(top_rows // SIDE, len(self._grid) - GRID)
-        counts = row_starts[tops + GRID] - row_starts[tops]
+        tops = np.minimum(top_rows // SIDE, len(self._grid) - self._rows)
+        counts = row_starts[tops + self._rows] - row_starts[tops]
         patterns = np.arange(len(tops)).repeat(counts)
-        found = places[np.arange(len(patterns)) + (row_starts[tops + GRID] - counts.cumsum()).repeat(counts)]
-        return patterns, found - tops.repeat(counts) * GRID, self._grid.ravel()[found]
+        found = places[np.arange(len(patterns)) + (row_starts[tops + self._rows] - counts.cumsum()).repeat(counts)]
+        return patterns, found - tops.repeat(counts) * self._columns, self._grid.ravel()[found]

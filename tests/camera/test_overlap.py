@@ -22,11 +22,12 @@ from helpers import (
 )
 from PIL import Image
 
-from spid import Subscriber
 from spid.bundles.loading import load_bundle
+from spid.client.subscriber import Subscriber
 from spid.core.config import Runtime, load_config
 from spid.core.errors import InputError
 from spid.policies import ladder
+from spid.privacy import limits
 from spid.sim.scenes import open_scene
 from spid.testing import SimulatedCamera
 from spid_tools.bench.stopwatch import Stopwatch
@@ -35,8 +36,8 @@ from spid_tools.bench.stopwatch import Stopwatch
 def test_the_apg_runs_while_patterns_play_and_masks_change_only_when_none_do(stand_in, mocker):
     with offline_camera(stand_in) as rig:
         board, asked, written = rig.simulator.board, [], []
-        ask, write_mask = ladder.ask, board.write_mask
-        mocker.patch.object(ladder, "ask", lambda *given: asked.append(bool(board.unfinished)) or ask(*given))
+        ask, write_mask = limits.find_targets, board.write_mask
+        mocker.patch.object(limits, "find_targets", lambda *given: asked.append(bool(board.unfinished)) or ask(*given))
         mocker.patch.object(board, "write_mask", lambda *given: written.append(board.unfinished) or write_mask(*given))
         rig.show_scene(still(random_pixels()))
         header = rig.take().header

@@ -10,7 +10,7 @@ import pytest
 from spid.core.clock import Clock, VirtualClock
 from spid.core.config import Fault, load_config
 from spid.core.errors import SpidError
-from spid.core.geometry import cell_list, cells_under
+from spid.core.geometry import SQUARE, cell_list
 from spid.core.rig import Library
 from spid.sim.alp import MEMORY_FRAMES
 from spid.sim.simulator import Simulator
@@ -24,11 +24,11 @@ from spid_drivers.layout import DARK, Layout
 def test_the_driver_through_a_compiled_library(tmp_path, program):
     path = tmp_path / "libalp43.so"
     subprocess.run([program("cc"), "-shared", "-fPIC", "-o", path, Path(__file__).with_name("tiny_alp.c")], check=True)
-    library, layout = load_library(path), Layout(Library(), np.ones((64, 16), bool))
+    library, layout = load_library(path), Layout(Library(), np.ones((64, 16), bool), SQUARE)
     dmd = Dmd(library, 0, layout, Clock())
     dmd.connect(lambda: None)
     dmd.set_timing(Timing(pattern_us=77, delay_us=28, samples=1, interval_us=4, range_v=5))
-    dmd.set_mask(cell_list(cells_under([(8, 16, 16, 24)])))
+    dmd.set_mask(cell_list(SQUARE.cells_under([(8, 16, 16, 24)])))
     dmd.start(np.array([0, DARK]), np.array([10, 10]))
     dmd.finish()
     dmd.check_temperatures()

@@ -10,6 +10,7 @@ import usb.util
 from helpers import ASTRONAUT, COFFEE, assert_refused, offline_camera, psnr, spid, spid_json
 from PIL import Image
 
+from spid.camera.assembly import open_gate
 from spid.camera.camera import Camera
 from spid.camera.doctor import Doctor
 from spid.core.clock import VirtualClock
@@ -19,7 +20,6 @@ from spid.sim.evidence.cells import CellEvidence
 from spid.sim.scenes import open_scene
 from spid.sim.simulator import Simulator
 from spid_drivers.calibration import load_calibration
-from spid_drivers.layout import DARK
 
 
 def score(rig_name, colour=False, **settings):
@@ -55,7 +55,7 @@ def test_the_lab_rig_has_the_stated_noise_lag_and_leakage():
         def volts(delay_us, on):
             timing = devices.timing.model_copy(update={"pattern_us": 200, "delay_us": delay_us, "samples": 1})
             devices.set_timing(timing)
-            return devices.play(np.r_[np.where(on, 0, DARK), DARK], np.zeros(len(on) + 1, int))[0, 2:-1]
+            return open_gate(devices).flash(on, np.zeros(len(on), int))[0, 2:]
 
         dark, lit = (volts(150, np.full(4000, state)) for state in (False, True))
         early = volts(30, np.arange(1000) % 2 == 1)[1::2]
@@ -73,9 +73,7 @@ def test_the_scene_moves_during_a_frame(tmp_path):
         movie.mux(stream.encode())
     with offline_camera() as rig:
         rig.show_scene(open_scene(tmp_path / "fade.mp4", False))
-        devices = rig.camera.devices
-        devices.dmd.set_mask(devices.unzoned)
-        levels = devices.play(np.r_[np.zeros(50_000, int), DARK], np.zeros(50_001, int))[0] / 4 * 255
+        levels = open_gate(rig.camera.devices).flash(np.ones(50_000, bool), np.zeros(50_000, int))[0] / 4 * 255
     assert levels[[100, 23_000, 46_000]] == pytest.approx([50, 150, 50], abs=3)  # at 0 s, 1 s, and looped at 2 s
     video = open_scene(tmp_path / "fade.mp4", False)
     assert video.picture(video.moments(np.array([1e6 + 1]))[0]).mean() == pytest.approx(150, abs=6)

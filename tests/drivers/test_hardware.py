@@ -13,13 +13,13 @@ from spid.privacy.mask import MaskGuard
 from spid.sim.simulator import Simulator
 from spid_drivers.devices import Vendors
 from spid_drivers.layout import DARK
-from spid_drivers.rig import CalibratedRig
+from spid_drivers.rig import DeviceRig
 
 BLOCKS = np.arange(64)
 
 
 @pytest.fixture(params=["rehearsal", pytest.param("real", marks=pytest.mark.hardware)])
-def rig(request):
+def devices(request):
     if request.param == "real":
         config = load_config(Path(os.environ["SPID_HARDWARE_CONFIG"]), model="none")
         vendors = Vendors.real(config)
@@ -27,7 +27,12 @@ def rig(request):
         simulator = Simulator(load_config(model="none"), VirtualClock())
         config, vendors = simulator.config, simulator.vendors
     with Camera(config, vendors) as camera:
-        yield CalibratedRig(camera.devices, camera.calibration)
+        yield camera.devices
+
+
+@pytest.fixture
+def rig(devices):
+    return DeviceRig(devices)
 
 
 def light(rig, blocks, shapes=0):
@@ -38,16 +43,16 @@ def whole_blocks(rig):
     return BLOCKS[rig.unzoned.all(axis=1)]
 
 
-def test_the_board_has_what_the_driver_assumes(rig):
-    dmd = rig.devices.dmd
+def test_the_board_has_what_the_driver_assumes(devices):
+    dmd = devices.dmd
     dmd.check_temperatures()
     assert dmd.has_mask
     assert dmd.shortest_pattern_us <= 44
     assert all(0 < value < 80 for value in dmd.temperatures_c.values())
 
 
-def test_each_pattern_gives_its_samples(rig):
-    on = np.random.default_rng(0).random(min(50_000, 5_000_000 // rig.devices.timing.pattern_us)) < 0.5
+def test_each_pattern_gives_its_samples(rig, devices):
+    on = np.random.default_rng(0).random(min(50_000, 5_000_000 // devices.timing.pattern_us)) < 0.5
     rig.set_mask(rig.unzoned)
     readings = light(rig, np.full(len(on), whole_blocks(rig)[0]), np.where(on, 0, DARK))
     rig.confirm()
@@ -73,10 +78,10 @@ def test_a_mask_written_while_idle_is_in_force_at_once(rig):
 
 
 @pytest.mark.parametrize("stop", ["halt", "close"])
-def test_halting_and_freeing_leave_the_mirrors_off(rig, stop):
-    devices, block = rig.devices, whole_blocks(rig)[0]
+def test_halting_and_freeing_leave_the_mirrors_off(rig, devices, stop):
+    block = whole_blocks(rig)[0]
     rig.set_mask(rig.unzoned)
-    on, off = (devices.play(np.r_[[shape] * 200, DARK], np.full(201, block))[0, 5:-1].mean() for shape in (0, DARK))
+    on, off = (rig.flash(np.full(200, state), np.full(200, block))[0, 5:].mean() for state in (True, False))
     devices.dmd.start(np.zeros(1024, int), np.full(1024, block))
     getattr(devices.dmd, stop)()
     assert abs(devices.daq.stream(0.1)[0] - off) < 0.1 * abs(on - off)

@@ -5,13 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from spid.core.geometry import blocked, gridded, join_cells, split_cells
+from spid.core.geometry import SQUARE, blocked, split_cells
 from spid.policies.spending import choose
+from spid.privacy.limits import finest_levels
 from spid.sensing.coding import CodedOrder
 from spid.sensing.measurements import Measurements
 from spid.sensing.planes import CODES, PLANE_LEVELS, codes_for
 from spid.sim.scenes import Still, open_scene
-from spid_drivers.rig import CalibratedRig
+from spid_drivers.rig import DeviceRig
 from spid_tools.train.twin import Twin
 
 seeds = st.integers(0, 2**32)
@@ -20,11 +21,11 @@ seeds = st.integers(0, 2**32)
 def random_orders(measured, rng, rounds=7):
     for _ in range(rounds):
         risk = np.maximum.accumulate(rng.random((64, 16, 5)) * 1.04, axis=-1)
-        permits = measured.permits(risk)
+        limits = finest_levels(measured.levels, measured.usable, risk)
         yield (
             risk,
-            permits,
-            choose(measured, permits, risk, rng.random((64, 16, 64), np.float32) * ~measured.known, 2500, 0),
+            limits,
+            choose(measured, limits, risk, rng.random((64, 16, 64), np.float32) * ~measured.known, 2500, 0),
         )
 
 
@@ -32,8 +33,8 @@ def random_orders(measured, rng, rounds=7):
 def test_layouts_are_inverses(seed):
     rng = np.random.default_rng(seed)
     picture, grid = rng.random((2, 256, 256)), rng.random((3, 32, 32))
-    assert np.array_equal(join_cells(split_cells(picture)), picture)
-    assert np.array_equal(gridded(blocked(grid)), grid)
+    assert np.array_equal(SQUARE.join_cells(split_cells(picture)), picture)
+    assert np.array_equal(SQUARE.gridded(blocked(grid)), grid)
 
 
 @given(st.lists(st.booleans(), min_size=16, max_size=16))
@@ -61,7 +62,7 @@ def test_the_training_twin_equals_the_simulated_rig():
     twin = Twin(pixels[None] / np.float32(255), 0.0, rng)
     with offline_camera() as bench:
         bench.show_scene(still(pixels))
-        rig = CalibratedRig(bench.camera.devices, bench.camera.calibration)
+        rig = DeviceRig(bench.camera.devices)
         measured = Measurements(rig.unzoned, 1)
 
         def measure(order):

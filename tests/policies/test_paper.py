@@ -136,7 +136,7 @@ def test_the_binary_variant_images_through_the_drivers_within_its_rate(tmp_path,
         assert psnr(evidence.picture()[outside], scene.pixels[0][outside]) > 22
     assert psnr(frame.image[outside], scene.pixels[0][outside]) > 22
     assert 0.27 * 256**2 < frame.header["patterns"] <= 0.3 * 256**2
-    assert frame.header["anonymized"]
+    assert not frame.header["anonymized"]
     assert np.array_equal(frame.mask, ~outside)
 
 
@@ -176,9 +176,9 @@ def test_the_daemon_and_real_hardware_get_only_repeated_binary_patterns(tmp_path
     with pytest.raises(InputError, match=r"unset paper\.fresh"):
         SimulatedCamera(model=model, paper={"fresh": True})
     bundle, config = load_bundle(model, Runtime()), load_config(model=model, colour=True, rig="ideal")
-    assert make_policy(bundle, config, soft=None).anonymizes
+    assert set(np.unique(make_policy(bundle, config, simulated=False).bases.rows)) == {0, 1}
     with pytest.raises(InputError, match=r"unset paper\.fresh"):
-        make_policy(bundle, load_config(model=model, paper={"fresh": True}), soft=None)
+        make_policy(bundle, load_config(model=model, paper={"fresh": True}), simulated=False)
 
 
 @pytest.mark.parametrize("colour", [False, True])

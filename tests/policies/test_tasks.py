@@ -19,14 +19,14 @@ from helpers import (
 from onnx import helper
 from PIL import Image
 
-from spid import CameraSilentError, Subscriber
 from spid.bundles.loading import first_manifest, write_bundle
 from spid.bundles.manifests import TaskManifest
 from spid.camera.camera import Camera
+from spid.client.subscriber import CameraSilentError, Subscriber
 from spid.core.clock import VirtualClock
 from spid.core.config import Fault, load_config
 from spid.core.errors import CaptureError, InputError
-from spid.core.geometry import cells_under, enlarge
+from spid.core.geometry import SQUARE, enlarge
 from spid.policies.task import windows
 from spid.sim.evidence.task import TaskEvidence
 from spid.sim.scenes import Still
@@ -100,8 +100,8 @@ def test_a_zone_stays_dark_even_when_the_mask_fails(tmp_path):
     with offline_camera(task_bundle(tmp_path), privacy={"zones": [{"box": box}]}) as rig:
         rig.simulator.inject(Fault.MASK_OPEN, for_s=100)
         dark = ~look(rig)[1].patterns().any(axis=0)
-    assert dark[enlarge(cells_under([box]), 2)].all()
-    assert dark.sum() == 4 * cells_under([box]).sum()
+    assert dark[enlarge(SQUARE.cells_under([box]), 2)].all()
+    assert dark.sum() == 4 * SQUARE.cells_under([box]).sum()
 
 
 @pytest.mark.parametrize("fault", [Fault.MISSED_PULSE, Fault.EXTRA_PULSE, Fault.GLARE])

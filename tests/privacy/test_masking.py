@@ -23,7 +23,7 @@ from spid.camera.doctor import Doctor
 from spid.core.clock import VirtualClock
 from spid.core.config import Fault, load_config
 from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import CELL, cells_under, enlarge, shrink
+from spid.core.geometry import CELL, SQUARE, enlarge, shrink
 from spid.privacy.mask import MaskGuard
 from spid.sim.scenes import Still, open_scene
 from spid.sim.simulator import Simulator
@@ -113,7 +113,7 @@ def assert_zones_stay_dark(zones, stand_in):
         simulator.inject(Fault.MASK_OPEN, after_s=0.05)
         with pytest.raises(CaptureError):
             camera.take()
-    zoned = cells_under(zones)
+    zoned = SQUARE.cells_under(zones)
     assert lit == set(np.flatnonzero(~zoned))
     assert frame.mask[enlarge(zoned, CELL)].all()
     assert psnr(frame.image[~frame.mask], pixels[~frame.mask]) > 30

@@ -8,15 +8,15 @@ from PIL import Image
 from spid.bundles.manifests import Thresholds
 from spid.core.config import load_config, model_parts
 from spid.core.errors import InputError
-from spid.core.geometry import BLOCKS, CELL, CELLS, cells_under, enlarge
+from spid.core.geometry import CELL, CELLS, SQUARE, enlarge
 from spid.core.rig import Readings
 from spid.privacy.history import TargetHistory
 from spid.privacy.targets import TargetMap
 from spid.sim.scenes import Still, open_scene
 from spid.testing import SimulatedCamera
 
-ELSEWHERE = cells_under([(160, 32, 224, 96)])
-SEEN = np.ones(BLOCKS, bool)
+ELSEWHERE = SQUARE.cells_under([(160, 32, 224, 96)])
+SEEN = np.ones(SQUARE.blocks, bool)
 
 
 def holding(cells, logit=20):
@@ -42,9 +42,9 @@ def test_a_cell_is_held_if_any_bundle_holds_it(tmp_path, stand_in):
 
 
 def test_a_doubtful_small_target_is_blurred(tmp_path):
-    spot = cells_under([(64, 64, 88, 88)])
+    spot = SQUARE.cells_under([(64, 64, 88, 88)])
     model = make_bundle(
-        tmp_path, veil=0.05, apg=constant_model("apg", np.where(spot & (np.arange(5) > 2)[:, None, None], -2, -20))
+        tmp_path, blur=0.05, apg=constant_model("apg", np.where(spot & (np.arange(5) > 2)[:, None, None], -2, -20))
     )
     with offline_camera(model, rate=1) as rig:
         rig.show_scene(still(random_pixels()))
@@ -73,7 +73,7 @@ def test_a_reload_cannot_lower_the_strictness(tmp_path, quick):
 def test_a_still_target_stays_held_when_the_apg_loses_it(stand_in, mocker):
     with offline_camera(stand_in, "lab") as rig:
         pitches(rig, still(random_pixels()))
-        mocker.patch("spid.policies.ladder.ask", return_value=TargetMap([]))
+        mocker.patch("spid.privacy.limits.find_targets", return_value=TargetMap(SQUARE, []))
         assert all((pitches(rig)[0][HELD] >= 16).all() for _ in range(3))
         assert (pitches(rig, still(255 - random_pixels(1) // 2))[0][HELD] < 16).all()
 
@@ -94,7 +94,7 @@ def test_a_target_that_is_found_late_is_filled_counted_and_held_from_then_on(sta
 
 @pytest.mark.parametrize("colour", [False, True])
 def test_a_moving_face_is_not_lit_again_and_leaves_no_ghost(colour):
-    photo, face = np.asarray(Image.open(ASTRONAUT).resize((256, 256))), cells_under([(100, 48, 128, 80)])
+    photo, face = np.asarray(Image.open(ASTRONAUT).resize((256, 256))), SQUARE.cells_under([(100, 48, 128, 80)])
     with offline_camera("face", colour=colour) as rig:
         shifted = [Still(Image.fromarray(np.roll(photo, shift, 1)), colour) for shift in (0, 3, 5, 2, -1, -1, -1)]
         looks = [pitches(rig, scene) for scene in shifted]
@@ -116,20 +116,28 @@ def test_another_scene_starts_afresh():
 
 
 def test_a_change_of_light_lifts_no_ceiling_but_a_slow_movement_does():
-    memory, light, nothing = TargetHistory(), np.linspace(200, 800, BLOCKS), np.zeros((BLOCKS, CELLS, 5), np.float32)
-    memory.begin(Readings(light[None], np.zeros(BLOCKS)), SEEN)
+    memory, light, nothing = (
+        TargetHistory(SQUARE),
+        np.linspace(200, 800, SQUARE.blocks),
+        np.zeros((SQUARE.blocks, CELLS, 5), np.float32),
+    )
+    memory.begin(Readings(light[None], np.zeros(SQUARE.blocks)), SEEN)
     memory.end(
-        TargetMap([(nothing + 0.5, Thresholds(hold=(0.2,) * 5, fill=0.9, late=0.9))]), np.zeros((BLOCKS, CELLS), int), 1
+        TargetMap(SQUARE, [(nothing + 0.5, Thresholds(hold=(0.2,) * 5, fill=0.9, late=0.9))]),
+        np.zeros((SQUARE.blocks, CELLS), int),
+        1,
     )
     held = []
     for step in range(4):
-        memory.begin(Readings(1.2 * light[None] + 1.5 * step * (np.arange(BLOCKS) == 0), np.zeros(BLOCKS)), SEEN)
-        held.append(memory.risk(TargetMap([]))[[0, -1], 0, 0].tolist())
+        memory.begin(
+            Readings(1.2 * light[None] + 1.5 * step * (np.arange(SQUARE.blocks) == 0), np.zeros(SQUARE.blocks)), SEEN
+        )
+        held.append(memory.risk(TargetMap(SQUARE, []))[[0, -1], 0, 0].tolist())
     assert held == [[2, 2]] * 3 + [[0, 2]]
 
 
 def test_a_face_that_has_stopped_gets_one_more_coarse_look_and_no_others():
-    photo, face = np.asarray(Image.open(ASTRONAUT).resize((256, 256))), cells_under([(104, 48, 128, 80)])
+    photo, face = np.asarray(Image.open(ASTRONAUT).resize((256, 256))), SQUARE.cells_under([(104, 48, 128, 80)])
     with offline_camera("face") as rig:
         for shift in (0, 3, 5, 2):
             pitches(rig, still(np.roll(photo, shift, 1)))

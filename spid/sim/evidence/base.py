@@ -8,13 +8,10 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from spid.core.arrays import Bytes, Floats, Ints
-from spid.core.geometry import BLOCKS, CELLS, SIZE, as_image, cell_map
+from spid.core.geometry import CELLS, as_image
 from spid.sensing.sampling import Bases, Segment
 from spid.sim.simulator import Simulator
 from spid.sim.tiles import Showing
-
-BLOCKED = cell_map(np.arange(BLOCKS * CELLS).reshape(BLOCKS, CELLS)).ravel()
-"""For each cell in the grid's order, `block * 16 + cell`."""
 
 
 def roughness_slope(picture: Floats) -> Floats:
@@ -30,7 +27,9 @@ class Evidence(ABC):
 
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
-        self.channels = len(simulator.config.detectors)
+        self.channels, self._geometry = len(simulator.config.detectors), simulator.config.geometry
+        # For each cell in the grid's order, `block * 16 + cell`.
+        self._blocked = self._geometry.cell_map(np.arange(self._geometry.blocks * CELLS).reshape(-1, CELLS)).ravel()
 
     def listen(self) -> None:
         """Record whatever the simulator reads from now on, in place of any other listener."""
@@ -57,7 +56,7 @@ class Evidence(ABC):
         """A symmetric map onto the changes that no reading would notice."""
 
     def _start(self) -> Floats:
-        return self.agree(np.zeros((self.channels, SIZE, SIZE), np.float32))
+        return self.agree(np.zeros((self.channels, *self._geometry.shape), np.float32))
 
     def smoothest(self, iterations: int | None = None) -> Floats:
         """The smoothest picture that agrees with the readings, by conjugate gradients."""

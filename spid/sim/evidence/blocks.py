@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from spid.core.arrays import Floats, Ints
-from spid.core.geometry import BLOCK, CELL, CELLS, MIRRORS, SIZE, join_cells, shrink
+from spid.core.geometry import BLOCK, CELL, CELLS, MIRRORS, ONE_BLOCK, shrink
 from spid.sensing.sampling import Bases, Segment, from_blocks, to_blocks
-from spid.sim.evidence.base import BLOCKED, Evidence
+from spid.sim.evidence.base import Evidence
 from spid.sim.simulator import Simulator
 from spid.sim.tiles import Showing
 
@@ -42,10 +42,10 @@ class BlockEvidence(Evidence):
         self._groups: list[_Rows] = []
 
     def record(self, showing: Showing, readings: Floats) -> None:
-        cells, keys = BLOCKED[showing.cells], np.zeros((len(showing.starts_s), 1 + CELLS), np.int32)
+        cells, keys = self._blocked[showing.cells], np.zeros((len(showing.starts_s), 1 + CELLS), np.int32)
         keys[showing.patterns, 0], keys[showing.patterns, 1 + cells % CELLS] = cells // CELLS, showing.tiles
-        lit = keys[:, 1:].any(axis=1)
-        self._shown.append((keys[lit], readings.T[lit], np.ones(lit.sum(), int)))
+        bright = keys[:, 1:].any(axis=1)
+        self._shown.append((keys[bright], readings.T[bright], np.ones(bright.sum(), int)))
         self._solved, self._groups = {}, []
         if len(self._shown) > 256:
             self._merge()
@@ -83,7 +83,7 @@ class BlockEvidence(Evidence):
             alike[keys[chosen, 1:].tobytes()].append(block)
         return [
             _Rows(
-                join_cells(weights[keys[own[blocks[0]], 1:]], columns=1).reshape(-1, BLOCK**2),
+                ONE_BLOCK.join_cells(weights[keys[own[blocks[0]], 1:]]).reshape(-1, BLOCK**2),
                 blocks,
                 np.stack([(sums[own[block]] / counts[own[block], None]).T for block in blocks]),
             )
@@ -116,7 +116,7 @@ class BlockEvidence(Evidence):
         return self._correct(picture, False, 1)
 
     def _start(self) -> Floats:
-        return self._correct(np.full((self.channels, SIZE, SIZE), _MID_GREY, np.float32), True, 1)
+        return self._correct(np.full((self.channels, *self._geometry.shape), _MID_GREY, np.float32), True, 1)
 
     def _free(self, change: Floats) -> Floats:
         return self._correct(from_blocks(self._prior.smooth(to_blocks(change, self._prior.block))), True, 0)
@@ -124,7 +124,7 @@ class BlockEvidence(Evidence):
     def pitches(self) -> Ints:
         """A random pattern changes from pixel to pixel, so one is enough to give a pitch of 1."""
         block = self._prior.block
-        finest = np.zeros(((SIZE // block) ** 2, block**2))
+        finest = np.zeros((self._geometry.blocks * BLOCK**2 // block**2, block**2))
         for group in self._groups or self._group():
             finest[group.blocks] = group.rows[np.ptp(group.rows, axis=1) > 0].any(axis=0)
         return (shrink(from_blocks(finest), CELL) > 0).astype(int)

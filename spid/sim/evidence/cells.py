@@ -3,9 +3,9 @@
 import numpy as np
 
 from spid.core.arrays import Floats, Ints
-from spid.core.geometry import BLOCKS, CELL, CELLS, MIRRORS, cell_map, join_cells, split_cells
+from spid.core.geometry import CELL, CELLS, MIRRORS, split_cells
 from spid.sensing.sampling import cosines
-from spid.sim.evidence.base import BLOCKED, Evidence
+from spid.sim.evidence.base import Evidence
 from spid.sim.simulator import Simulator
 from spid.sim.tiles import FULL, Showing
 
@@ -20,8 +20,8 @@ class CellEvidence(Evidence):
     def __init__(self, simulator: Simulator) -> None:
         super().__init__(simulator)
         self._solved: tuple[Floats, Floats] | None = None
-        self._normal = np.zeros((BLOCKS * _FUNCTIONS, CELLS, CELLS), np.float32)
-        self._right = np.zeros((BLOCKS * _FUNCTIONS, CELLS, self.channels))
+        self._normal = np.zeros((self._geometry.blocks * _FUNCTIONS, CELLS, CELLS), np.float32)
+        self._right = np.zeros((self._geometry.blocks * _FUNCTIONS, CELLS, self.channels))
         self._all_on: dict[int, Floats] = {}
         self._learn_tiles()
 
@@ -44,15 +44,15 @@ class CellEvidence(Evidence):
         self._solved = None
         if self._known_tiles != len(self._simulator.board.tiles):
             self._learn_tiles()
-        count, cells = len(showing.starts_s), BLOCKED[showing.cells]
+        count, cells = len(showing.starts_s), self._blocked[showing.cells]
         rows, blocks, functions = np.zeros((count, CELLS), np.float32), np.zeros(count, int), np.zeros(count, int)
         rows[showing.patterns, cells % CELLS] = self._signs[showing.tiles]
         blocks[showing.patterns] = cells // CELLS
         detailed = np.flatnonzero(own := self._function_of[showing.tiles])
         functions[showing.patterns[detailed]] = own[detailed]
         # A pattern of 0 and 1 is half of a ±1 function plus half of the all-on pattern over the same cells.
-        lit_cells, values = blocks << CELLS | (rows != 0) @ (1 << np.arange(CELLS)), readings.T
-        keys, which = np.unique(lit_cells, return_inverse=True)
+        open_cells, values = blocks << CELLS | (rows != 0) @ (1 << np.arange(CELLS)), readings.T
+        keys, which = np.unique(open_cells, return_inverse=True)
         flats = np.bincount(which, flat := functions == 0)
         means = np.stack([np.bincount(which, flat * channel) for channel in readings], 1) / flats.clip(1)[:, None]
         self._all_on |= dict(zip(keys[flats > 0].tolist(), means[flats > 0], strict=True))
@@ -77,25 +77,27 @@ class CellEvidence(Evidence):
         inverse = np.eye(CELLS) * ((diagonal > 0) / np.maximum(diagonal, 1))[:, None]
         mixed = np.count_nonzero(self._normal, axis=(1, 2)) > np.count_nonzero(diagonal, axis=1)
         inverse[mixed] = np.linalg.pinv(self._normal[mixed].astype(float), 1e-9, hermitian=True)
-        solution = inverse @ self._right / np.tile(self._norms, BLOCKS)[:, None, None]
+        solution = inverse @ self._right / np.tile(self._norms, self._geometry.blocks)[:, None, None]
         self._solved = solution.astype(np.float32), (np.eye(CELLS) - inverse @ self._normal).astype(np.float32)
         return self._solved
 
     def pitches(self) -> Ints:
         """A cell whose mean follows from other readings by subtraction counts as measured by itself."""
-        measured = 1 - np.einsum("sii->si", self._solve()[1]).reshape(BLOCKS, _FUNCTIONS, CELLS)
+        measured = 1 - np.einsum("sii->si", self._solve()[1]).reshape(self._geometry.blocks, _FUNCTIONS, CELLS)
         spectra = np.abs(self._analysis @ np.kron(cosines(CELL), cosines(CELL)).T)
         frequency = np.maximum(*np.divmod(spectra.argmax(axis=1), CELL))
         own = np.array([8, 4, 2, 2, 1, 1, 1, 1])[frequency][1:, None]
         means = np.select([measured[:, 0] > 0.99, measured[:, 0] > 0.24, measured[:, 0] > 1e-3], [8, 16, 32], 0)
-        return cell_map(np.minimum(np.where(measured[:, 1:] > 1e-3, own, 32).min(axis=1), means))
+        return self._geometry.cell_map(np.minimum(np.where(measured[:, 1:] > 1e-3, own, 32).min(axis=1), means))
 
     def _coefficients(self, picture: Floats, matrix: Floats) -> Floats:
         """`[block * function, cell, channel]`."""
         return np.asarray(split_cells(picture) @ matrix).transpose(1, 3, 2, 0).reshape(-1, CELLS, self.channels)
 
     def _picture(self, values: Floats) -> Floats:
-        return join_cells(values.reshape(BLOCKS, _FUNCTIONS, CELLS, -1).transpose(3, 0, 2, 1) @ self._synthesis.T)
+        return self._geometry.join_cells(
+            values.reshape(self._geometry.blocks, _FUNCTIONS, CELLS, -1).transpose(3, 0, 2, 1) @ self._synthesis.T
+        )
 
     def agree(self, picture: Floats) -> Floats:
         solution, free = self._solve()

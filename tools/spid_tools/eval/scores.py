@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from spid.camera.loop import FILL
 from spid.core.arrays import Bools, Bytes, Floats, Ints
 from spid.core.geometry import CELL, SIZE, enlarge
+from spid.privacy.redaction import FILL
 
 Figure = dict[str, float]
 _RESAMPLES = 1000

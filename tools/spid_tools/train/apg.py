@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from spid.bundles.manifests import RUNGS
 from spid.core.arrays import Bools, Floats
-from spid.core.geometry import CELL, GRID, PITCHES, SIZE, blocked, cell_list, cells_under
+from spid.core.geometry import CELL, GRID, PITCHES, SIZE, SQUARE, blocked, cell_list, cells_under
 from spid.policies.spending import markup_for
 from spid.privacy.targets import apg_inputs
 from spid.sensing.planes import PLANES
@@ -122,7 +122,7 @@ def apg_lesson(apg: Apg, sources: Sequence[Source], samples: float, rng: np.rand
     def lesson() -> dict[str, Tensor]:
         places = rng.choice(len(pool), _BATCH, replace=False)
         episodes = [pool[place] for place in places]
-        views = [apg_inputs(episode.twin.measured, 1.0) for episode in episodes]
+        views = [apg_inputs(episode.twin.measured, SQUARE, 1.0) for episode in episodes]
         with autocast():
             logits = apg(**{name: tensor(np.stack([view[name] for view in views])) for name in views[0]})
         for place, episode, probabilities in zip(

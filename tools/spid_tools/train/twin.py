@@ -5,7 +5,9 @@ import numpy as np
 from spid.core.arrays import Bools, Floats
 from spid.core.geometry import CELLS, split_cells
 from spid.policies.spending import choose
-from spid.sensing.measurements import Measurements, Order
+from spid.privacy.limits import finest_levels
+from spid.sensing.measurements import Measurements
+from spid.sensing.orders import Order
 from spid.sensing.planes import ANALYSIS, NORMS
 
 
@@ -16,11 +18,11 @@ class Twin:
     """
 
     def __init__(
-        self, picture: Floats, noise: Floats | float, rng: np.random.Generator, unzoned: Bools | bool = True
+        self, picture: Floats, noise: Floats | float, rng: np.random.Generator, usable: Bools | bool = True
     ) -> None:
         self.truth: Floats = split_cells(picture) @ ANALYSIS.T
         blocks = self.truth.shape[1]
-        self.measured = Measurements(np.ones((blocks, CELLS), bool) & unzoned, len(picture))
+        self.measured = Measurements(np.ones((blocks, CELLS), bool) & usable, len(picture))
         self.shown = 0
         self._noise = np.broadcast_to(noise, blocks)
         self._rng = rng
@@ -29,7 +31,14 @@ class Twin:
     def spend(self, risk: Floats, gain: Floats, budget: int, markup: float) -> None:
         """Choose a step by the `gain` of the unmeasured coefficients, and carry it out."""
         self.measure(
-            choose(self.measured, self.measured.permits(risk), risk, gain * ~self.measured.known, budget, markup)
+            choose(
+                self.measured,
+                finest_levels(self.measured.levels, self.measured.usable, risk),
+                risk,
+                gain * ~self.measured.known,
+                budget,
+                markup,
+            )
         )
 
     def measure(self, order: Order) -> None:

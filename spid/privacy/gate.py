@@ -1,0 +1,86 @@
+"""The gate: the only holder of the rig.
+
+    policy -> access -> limits (what may be shown) -> mask (shown only under a mask that works) -> rig
+
+What binds a policy follows from the bundle's manifest, so no policy can choose it.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any, cast
+
+from spid.bundles.loading import Bundle
+from spid.bundles.manifests import LadderManifest, Manifest, PaperManifest
+from spid.core.arrays import Bools, Floats, Ints
+from spid.core.config import Config
+from spid.core.geometry import any_of
+from spid.core.rig import Library, Rig
+from spid.privacy.access import Access, LadderAccess, PaperAccess, TaskAccess
+from spid.privacy.limits import Limits
+from spid.privacy.mask import MaskGuard
+from spid.privacy.redaction import Record
+from spid.sensing.coding import ladder_shapes
+from spid.sensing.sampling import SoftOptics
+
+
+def library_for(bundle: Bundle[Manifest], wanted: Library) -> Library:
+    """What the DMD holds: the patterns that the policy `wanted`, unless limits bind it to the ladder's."""
+    return Library(ladder_shapes()) if isinstance(bundle.manifest, LadderManifest) else wanted
+
+
+class Gate:
+    """Lets policies measure one scene within its limits. Any error darkens the DMD, and loses the frame."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig, self._mask = rig, MaskGuard(rig)
+        self._limits: Limits | None = None
+        self._unbroken = False  # the last frame passed every check, so its readings may be used again
+
+    def flash(self, on: Bools, blocks: Ints) -> Floats:
+        """For calibration: the volts, `[input, pattern]`, with each block in turn wholly on, or else with none."""
+        return self._mask.flash(on, blocks)
+
+    def prove_mask(self) -> bool:
+        """Test the mask with whole blocks. False means that the scene is too dark to tell.
+
+        Raises:
+            CaptureError: If the mask does not work.
+        """
+        self._mask.prove()
+        return self._mask.proved
+
+    def halt(self) -> None:
+        """Darken the DMD, and trust neither its mask nor the last frame's readings. What is known of targets stays."""
+        self._rig.halt()
+        self._mask, self._unbroken = MaskGuard(self._rig), False
+
+    def expose[Result](
+        self, bundle: Bundle[Manifest], config: Config, policy: Callable[[Any], Result], soft: SoftOptics | None = None
+    ) -> tuple[Result, Record]:
+        """Give the `policy` its kind of `Access` for one frame. Give its result, and what redaction must know.
+
+        Raises:
+            CaptureError: If the policy was refused, or a check failed.
+        """
+        try:
+            open_access = self._prepare(bundle, config, soft)
+            time_ns, start_s = time.time_ns(), self._rig.clock.now()
+            result = policy(access := open_access())
+            outcome = access.close()
+        except BaseException:
+            self.halt()
+            raise
+        self._unbroken = True
+        return result, Record(bundle, config, access.geometry, outcome, access.spent, time_ns, start_s)
+
+    def _prepare(self, bundle: Bundle[Manifest], config: Config, soft: SoftOptics | None) -> Callable[[], Access]:
+        """Make the checks that come between frames."""
+        rig, mask, manifest = self._rig, self._mask, bundle.manifest
+        if isinstance(manifest, LadderManifest):
+            self._limits = limits = self._limits or Limits(cast(Bundle[LadderManifest], bundle), rig.geometry, rig.flat)
+            mask.prepare(config.privacy.proof_interval_s, any_of(limits.history.blackout))
+            return lambda: LadderAccess(mask, config, limits, manifest.rounds, self._unbroken)
+        if isinstance(manifest, PaperManifest):
+            mask.prepare(config.privacy.proof_interval_s)
+            return lambda: PaperAccess(mask, config, soft)
+        return lambda: TaskAccess(mask, config, manifest.patterns)
