@@ -1,7 +1,6 @@
 """The commands that make bundles, and the labels that they learn from."""
 
 import shlex
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -27,11 +26,7 @@ class Recipe(StrEnum):
     OPEN_MOUTH = "open-mouth"
 
 
-_EXPERIMENTS = {
-    Recipe.SMILE: ("smiling", "gender"),
-    Recipe.SMILE_LIPSTICK: ("smiling", "lipstick"),
-    Recipe.OPEN_MOUTH: ("open_mouth", "gender"),
-}
+_TASKS = (Recipe.SMILE, Recipe.SMILE_LIPSTICK, Recipe.OPEN_MOUTH)
 
 
 class Method(StrEnum):
@@ -60,6 +55,15 @@ class Part(StrEnum):
 def _check_name(out: Path) -> None:
     if not 0 < len(out.resolve().name) <= _LONGEST_NAME:
         raise InputError(f"a bundle is named after its folder, in up to {_LONGEST_NAME} characters; change --out")
+
+
+def _as_typed(**options: object) -> str:
+    """The options that have a value, for a model card."""
+    words = []
+    for name, given in options.items():
+        for value in given if isinstance(given, list) else [given] * (given is not None):
+            words += [f"--{name.replace('_', '-')}", f"{value:g}" if isinstance(value, float) else str(value)]
+    return shlex.join(words)
 
 
 @app.command()
@@ -94,64 +98,54 @@ def train(
         raise InputError("give either --data, with a --recipe, or --boxes, with any --label, or --images")
     if len({bool(option) for option in (images, table, wanted, sensitive)}) > 1:
         raise InputError("--images, --csv, --wanted and --sensitive go together; give all four")
-    is_task = images or recipe in _EXPERIMENTS
+    is_task = images or recipe in _TASKS
     if not is_task and (method != Method.FREE_FORM or task_steps):
         raise InputError(f"--method and --task-steps are for a task; add --images, or --recipe {Recipe.SMILE}")
     _check_name(out)
     with needs_extras():
-        from spid.core.files import make_folder
         from spid_tools.annotations import read_boxes
         from spid_tools.datasets import DataFolder
         from spid_tools.labels import celeba_splits, own_splits
-        from spid_tools.train import fitting, paper_recipe, targets, task_recipe
-        from spid_tools.train import recipe as ladder
+        from spid_tools.train import targets
+        from spid_tools.train.ladder_recipe import train_ladder
+        from spid_tools.train.paper_recipe import PRESETS, train_paper
+        from spid_tools.train.recipe import Run
+        from spid_tools.train.task_recipe import EXPERIMENTS, Plan, train_task
+
+    sets, source = DataFolder(data or Path()), _as_typed(data="DATA", recipe=recipe)  # a card names no path
+
+    def run(**options: object) -> Run:
+        return Run(work, out, seed, f"{source} {_as_typed(**options, seed=seed)}")
 
     if is_task:
         if images and table and wanted and sensitive:
+            source = _as_typed(images="IMAGES", csv="CSV", wanted=wanted, sensitive=sensitive)
             splits = own_splits(images, table, wanted, sensitive)
-            words = ["--images", "IMAGES", "--csv", "CSV", "--wanted", wanted, "--sensitive", sensitive]
         else:
-            splits = celeba_splits(DataFolder(data or Path()), *_EXPERIMENTS[recipe])
-            words = ["--data", "DATA", "--recipe", recipe]
-        words += ["--patterns", str(patterns)] if method == Method.FREE_FORM else ["--analyser", analyser]
-        words += f"--method {method} --preset {preset} --privacy-weight {privacy_weight:g} --seed {seed}".split()
-        words += ["--task-steps", str(task_steps)] * bool(task_steps)
-        make_folder(work)
-        make_folder(out)
-        with fitting.teamwork():
-            task = task_recipe.Plan(method, analyser, preset == Preset.FULL, patterns, privacy_weight, task_steps)
-            task_recipe.train_task(splits, task, ladder.Run(work, out, seed, shlex.join(words)))
+            splits = celeba_splits(sets, *EXPERIMENTS[recipe])
+        plan = Plan(method, analyser, preset == Preset.FULL, patterns, privacy_weight, task_steps)
+        optics = {"patterns": patterns} if plan.is_free else {"analyser": analyser}
+        train_task(
+            splits,
+            plan,
+            run(**optics, method=method, preset=preset, privacy_weight=privacy_weight, task_steps=task_steps),
+        )
         return
-    is_paper, sets = recipe.startswith("paper"), DataFolder(data or Path())
-    words = ["--boxes", "BOXES", "--samples", f"{samples:g}"] if boxes else ["--data", "DATA", "--recipe", recipe]
-    steps = {"apg": apg_steps, "imaging": imaging_steps, "joint": joint_steps, "embedder": embedder_steps}
-    words += [word for label in labels or [] for word in ("--label", label)] + ["--preset", preset] * is_paper
-    words += [word for name, count in steps.items() if count for word in (f"--{name}-steps", str(count))]
-    run = ladder.Run(work, out, seed, shlex.join([*words, "--seed", str(seed)]))
     if boxes:
+        source = _as_typed(boxes="BOXES", samples=samples, label=labels)
         target = targets.custom(read_boxes(boxes, labels or []), samples, work)
     else:
         target = targets.faces(sets, work) if recipe.endswith("face") else targets.plates(sets)
-    make_folder(work)
-    if part == Part.ALL:
-        make_folder(out)
-    with fitting.teamwork():
-        if is_paper:
-            plan = paper_recipe.PRESETS[preset]
-            plan = replace(
-                plan,
-                warm_up_steps=apg_steps or plan.warm_up_steps,
-                reconstructor_steps=imaging_steps or plan.reconstructor_steps,
-                joint_steps=joint_steps or plan.joint_steps,
-                embedder_steps=embedder_steps or plan.embedder_steps,
-            )
-            paper_recipe.train_paper(target, sets, run, plan)
-            return
-        has_imaging = target.name == "face" and part != Part.APG
-        imaging = ladder.train_imaging(sets, run, imaging_steps or ladder.IMAGING_STEPS) if has_imaging else None
-        apg = ladder.train_apg(target, run, apg_steps or target.steps) if part != Part.IMAGING else None
-        if apg and part == Part.ALL and fitting.RANK == 0:
-            ladder.export(target, apg, imaging, run)
+    steps = {"apg_steps": apg_steps, "imaging_steps": imaging_steps}
+    if recipe.startswith("paper"):
+        schedule = PRESETS[preset].with_steps(
+            warm_up=apg_steps, reconstructor=imaging_steps, joint=joint_steps, embedder=embedder_steps
+        )
+        train_paper(
+            target, sets, run(preset=preset, **steps, joint_steps=joint_steps, embedder_steps=embedder_steps), schedule
+        )
+    else:
+        train_ladder(target, sets, run(**steps), part, apg_steps, imaging_steps)
 
 
 @app.command()

@@ -52,11 +52,11 @@ def captured_with(bundle, *options):
 def test_training_resumes_under_torchrun_and_exports_a_bundle_that_runs(tmp_path, data, offline):
     import torch
 
-    from spid_tools.train import recipe, targets
+    from spid_tools.train import ladder_recipe, recipe, targets
 
     run = recipe.Run(tmp_path, tmp_path / "mine")
-    recipe.train_apg(targets.faces(DataFolder(data), tmp_path), run, 2)
-    before = recipe.train_imaging(DataFolder(data), run, 1).state_dict()
+    ladder_recipe.train_apg(targets.faces(DataFolder(data), tmp_path), run, 2)
+    before = ladder_recipe.train_imaging(DataFolder(data), run, 1).state_dict()
     torchrun(
         "-m",
         "spid",
@@ -95,6 +95,9 @@ def test_a_users_boxes_give_a_bundle_and_a_seed_gives_the_same_one(tmp_path, dat
         train(tmp_path / name / "sign", boxes=data / "openlpr", work=tmp_path / name, apg_steps=2)
     first, second = ((tmp_path / name / "sign/manifest.json").read_text() for name in ("a", "b"))
     assert first == second
+    assert (
+        "`spid train --boxes BOXES --samples 7 --apg-steps 2 --seed 0`" in (tmp_path / "a/sign/README.md").read_text()
+    )
     train(tmp_path / "b/sign", boxes=data / "openlpr", work=tmp_path / "b", apg_steps=2, samples=12, part="apg")
     assert len(list((tmp_path / "b").glob("*.pt"))) == 2
     assert captured_with(tmp_path / "a/sign") == "sign"

@@ -42,8 +42,8 @@ def embedder_lesson(
     """Each crop must pick out the other crop of its person from the batch."""
 
     def lesson() -> dict[str, Tensor]:
-        chosen = rng.choice(people, min(people, _PEOPLE), replace=False)
-        crops = np.stack([crop[..., :: rng.choice([-1, 1])] for person in chosen for crop in two_crops(person)])
+        chosen = rng.choice(people, min(people, _PEOPLE), replace=False).tolist()
+        crops = np.array([crop[..., :: rng.choice([-1, 1])] for person in chosen for crop in two_crops(person)])
         with autocast():
             vectors = embedder(tensor(crops))
         places = torch.arange(len(crops), device=DEVICE)

@@ -79,7 +79,8 @@ def reconstructor_lesson(network: AdmmCsNet, paths: Sequence[Path], rng: np.rand
     def lesson() -> dict[str, Tensor]:
         bases, losses = stock[rng.integers(_STOCK)], []
         for count in (len(cuts), rng.integers(3, len(cuts))):
-            truth = tensor(np.stack([texture_crop(paths[n], 2 * BLOCK, rng) for n in rng.integers(len(paths), size=4)]))
+            chosen = rng.integers(len(paths), size=4).tolist()
+            truth = tensor(np.array([texture_crop(paths[n], 2 * BLOCK, rng) for n in chosen]))
             truth[0] = truth[0].mean(dim=0)
             segments = [acquire(truth, bases, *rows, torch.ones_like(truth[:, :1])) for rows in pairwise(cuts[:count])]
             error = (reconstruct(bases, segments, network.stages()) - truth).square().mean(dim=(1, 2, 3))

@@ -49,6 +49,10 @@ class Preset:
     rate: float
     margin: float = 0  # added to the logits at export; chosen with `spid eval --tuning`
 
+    def with_steps(self, **steps: int | None) -> Preset:
+        """The same, with those of the counts that are given."""
+        return replace(self, **{f"{name}_steps": count for name, count in steps.items() if count})  # type: ignore[arg-type]
+
 
 PRESETS = {
     "small": Preset(16, 64, (5, 96, 8, 4), 400, 800, 1500, 200, 50, 2, 5e-5, 2.0),
@@ -67,8 +71,9 @@ def train_embedder(data: DataFolder, work: Path, steps: int, seed: int) -> Embed
 
     def crop(path: Path, rng: np.random.Generator) -> Floats:
         with Image.open(path) as image:
-            box = tuple(CELEBA_BOX + rng.uniform(-6, 6, 4))
-            return planar(image.convert(rng.choice(["RGB", "RGB", "L"])).convert("RGB").resize((SIDE, SIDE), box=box))
+            x1, y1, x2, y2 = (CELEBA_BOX + rng.uniform(-6, 6, 4)).tolist()
+            photo = image.convert(rng.choice(["RGB", "RGB", "L"])).convert("RGB")
+            return planar(photo.resize((SIDE, SIDE), box=(x1, y1, x2, y2)))
 
     fit(
         embedder,
@@ -124,8 +129,7 @@ def paper_bundle(name: str, networks: PaperNetworks) -> tuple[PaperManifest, dic
     return manifest, models | {"apg": export_apg(networks.apg, manifest)}
 
 
-def train_paper(target: Target, data: DataFolder, run: Run, preset: Preset) -> None:
-    """Pre-train, train by Algorithm 1, and write the bundle."""
+def _train_networks(target: Target, data: DataFolder, run: Run, preset: Preset) -> PaperNetworks:
     anonymity: AnonymityLoss = plate_loss
     seed, sources = run.seed, paper_sources(target)
     reconstructor = train_reconstructor(data, run.work, preset, seed)
@@ -154,5 +158,12 @@ def train_paper(target: Target, data: DataFolder, run: Run, preset: Preset) -> N
         separately=True,
     )
     networks.apg.margin = preset.margin
-    if RANK == 0:
-        run.write(*paper_bundle(run.name, networks), target.data)
+    return networks
+
+
+def train_paper(target: Target, data: DataFolder, run: Run, preset: Preset) -> None:
+    """Pre-train, train by Algorithm 1, and write the bundle."""
+    with run.working():
+        networks = _train_networks(target, data, run, preset)
+        if RANK == 0:
+            run.write(*paper_bundle(run.name, networks), target.data)

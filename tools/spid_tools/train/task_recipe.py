@@ -18,6 +18,12 @@ from spid_tools.train.fitting import DEVICE, RANK, Lesson, fit
 from spid_tools.train.recipe import Run
 from spid_tools.train.task_networks import FreeForm, Kernel, classifier
 
+EXPERIMENTS = {
+    "smile": ("smiling", "gender"),
+    "smile-lipstick": ("smiling", "lipstick"),
+    "open-mouth": ("open_mouth", "gender"),
+}
+"""Each recipe's wanted and sensitive attribute in CelebA."""
 RATE, BATCH = 0.002, 32
 SMALL_WIDTH = 1 / 8
 _SMALL_STEPS, _FULL_EPOCHS = 600, 100
@@ -45,6 +51,11 @@ class Plan:
     @property
     def is_free(self) -> bool:
         return self.method == "free-form"
+
+    @property
+    def network(self) -> str:
+        """The kind of analyser."""
+        return "perceptron" if self.is_free else self.analyser
 
 
 class Hybrid(nn.Module):
@@ -110,13 +121,12 @@ def _lesson(hybrid: Hybrid, adversary: nn.Module, plan: Plan, draw: Batches) -> 
     return lesson
 
 
-def train_task(splits: Splits, plan: Plan, run: Run) -> None:
-    """Train, and write the bundle. Its evidence AUC is left for `spid eval --record`."""
+def _train_hybrid(splits: Splits, views: Bytes, plan: Plan, run: Run) -> Hybrid:
     torch.manual_seed(run.seed)
     optics = FreeForm(plan.patterns) if plan.is_free else Kernel()
-    kind, width = "perceptron" if plan.is_free else plan.analyser, 1 if plan.full else SMALL_WIDTH
+    kind, width = plan.network, 1 if plan.full else SMALL_WIDTH
     hybrid = Hybrid(optics, classifier(kind, optics.patterns, width))
-    views, batch = splits.train.views(run.work), _FREE_BATCH if plan.is_free else BATCH
+    batch = _FREE_BATCH if plan.is_free else BATCH
     usual = _FULL_EPOCHS * len(views) // batch if plan.full else _FREE_STEPS if plan.is_free else _SMALL_STEPS
     steps = plan.steps or max(usual, 1)
     name = f"{plan.method}-{kind}-{optics.patterns}-{width:g}-{plan.weight:g}-{run.seed}-{splits.train.checksum}"
@@ -131,6 +141,14 @@ def train_task(splits: Splits, plan: Plan, run: Run) -> None:
         halve_every=steps if plan.full else max(steps // 5, 1),
     )
     hybrid.cpu().optics.weights.data.clamp_(0, 1)
+    return hybrid
+
+
+def train_task(splits: Splits, plan: Plan, run: Run) -> None:
+    """Train, and write the bundle. Its evidence AUC is left for `spid eval --record`."""
+    with run.working():
+        hybrid = _train_hybrid(splits, views := splits.train.views(run.work), plan, run)
+    optics = hybrid.optics
     manifest = TaskManifest(
         version=1,
         name=run.name,
@@ -138,7 +156,7 @@ def train_task(splits: Splits, plan: Plan, run: Run) -> None:
         labels=[splits.label],
         wanted=splits.wanted,
         sensitive=splits.sensitive,
-        analyser=kind,
+        analyser=plan.network,
         optics="free-form" if plan.is_free else "convolution",
         patterns=optics.patterns,
     )
