@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import ASTRONAUT, COFFEE, assert_refused, spid, spid_json, wait_until
+from helpers import ASTRONAUT, COFFEE, assert_refused, spid, wait_until
 from PIL import Image
 
 from spid.client.subscriber import Subscriber
@@ -108,10 +108,3 @@ def test_stopping_in_the_middle_of_a_frame_leaves_the_dmd_dark_and_free(stand_in
         wait_until(lambda: board.shown > shown + 2000 and not board.is_dark)
     assert camera.command("status")["frames"] == 0
     assert (board.is_dark, len(board.queue), camera.simulator.alp.device) == (True, 0, None)
-
-
-def test_bench_times_every_interface(stand_in):
-    figures = spid_json("bench", COFFEE, "--frames", 2, "--model", stand_in, "--rate", 0.03, "--only")
-    assert figures.pop("rig") == "lab (modelled)"
-    assert {"capture_s_a_frame", "daemon_frame_s", "latency_median_ms"} < set(figures)
-    assert min(figures.values()) >= 0

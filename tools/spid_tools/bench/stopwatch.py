@@ -19,28 +19,31 @@ class Stopwatch(Clock):
     def __init__(self, waits: bool) -> None:
         self.rig_s = self.simulator_s = 0.0
         self._waits = waits
-        self._state: tuple[float, float | None] = 0.0, None  # the offset from real time, and any time it stands at
+        self._standing_s: float | None = None  # the time at which it stands while the simulator computes
 
     def now(self) -> float:
-        offset_s, standing_s = self._state
-        return time.perf_counter() + offset_s if standing_s is None else standing_s
+        standing_s = self._standing_s
+        return super().now() if standing_s is None else standing_s
 
     def sleep(self, seconds: float) -> None:
         if seconds > 0:
             self.rig_s, until_s = self.rig_s + seconds, self.now() + seconds
-            if self._waits:
-                time.sleep(seconds)
-            self._state = until_s - time.perf_counter(), None
+            super().sleep(seconds)
+            self._set(until_s)  # what the system overslept is not the rig's time
 
     @contextmanager
     def simulating(self) -> Iterator[None]:
-        if self._state[1] is not None:
+        if self._standing_s is not None:
             yield
             return
-        start_s, standing_s = time.perf_counter(), self.now()
-        self._state = 0.0, standing_s
+        self._standing_s = standing_s = self.now()
+        start_s = time.perf_counter()
         try:
             yield
         finally:
             self.simulator_s += time.perf_counter() - start_s
-            self._state = standing_s - time.perf_counter(), None
+            self._set(standing_s)
+            self._standing_s = None
+
+    def _set(self, now_s: float) -> None:
+        self._ahead_s += now_s - super().now()
