@@ -105,6 +105,8 @@ def visible(evaluation: Evaluation) -> Findings:
         return matched
 
     sharp, seen, findings = matches(ordinary, full), matches(published, clear), Findings()
+    if not sharp.any():
+        raise MissingDataError("no face is sharp enough to recognise in an ordinary frame; raise --limit")
     findings.figures = {
         "left_visible": share(seen[sharp]),
         "left_visible_flat_mask": share(matches(flat, clear)[sharp]),

@@ -1,8 +1,10 @@
 """The figures of an evaluation, with 95% intervals."""
 
 from collections.abc import Callable, Sequence
+from typing import SupportsFloat
 
 import numpy as np
+from scipy import stats
 
 from spid.core.arrays import Bools, Bytes, Floats, Ints
 from spid.core.geometry import CELL, SIZE, enlarge
@@ -14,7 +16,7 @@ _FEATURES = np.array([0.2, 0.3, 0.8, 0.85])  # where eyes, nose and mouth lie in
 _PERFECT_DB = 60
 
 
-def _figure(value: float, low: float, high: float) -> Figure:
+def _figure(value: SupportsFloat, low: SupportsFloat, high: SupportsFloat) -> Figure:
     return {"value": round(float(value), 4), "low": round(float(low), 4), "high": round(float(high), 4)}
 
 
@@ -26,9 +28,11 @@ def _auc(genuine: Floats, impostor: Floats) -> float:
 
 def _resampled(statistic: Callable[..., float], sizes: Sequence[int], times: int = _RESAMPLES) -> Figure:
     """A statistic of the members of some groups, with a bootstrap within each."""
-    rng = np.random.default_rng(0)
-    values = [statistic(*(rng.integers(size, size=size) for size in sizes)) for _ in range(times)]
-    return _figure(statistic(*map(np.arange, sizes)), *np.percentile(values, [2.5, 97.5]))
+    groups = [np.arange(max(size, 2)) % size for size in sizes]  # SciPy wants two members; a lone one counts twice
+    interval = stats.bootstrap(
+        groups, statistic, n_resamples=times, vectorized=False, method="percentile", rng=np.random.default_rng(0)
+    ).confidence_interval
+    return _figure(statistic(*map(np.arange, sizes)), interval.low, interval.high)
 
 
 def bootstrap(statistic: Callable[[Sequence[int]], float], count: int) -> Figure:
@@ -70,16 +74,15 @@ def gap(groups: Sequence[Bools]) -> Figure:
 def mean_of_means(*sets: Sequence[float] | Floats) -> Figure:
     """The mean of the sets' means, with a normal interval."""
     value = np.mean([np.mean(values) for values in sets])
-    margin = 1.96 * np.sqrt(sum(np.var(values) / max(len(values) - 1, 1) for values in sets)) / len(sets)
+    errors = [stats.sem(values) for values in sets if len(values) > 1]
+    margin = stats.norm.ppf(0.975) * np.linalg.norm(errors) / len(sets)
     return _figure(value, value - margin, value + margin)
 
 
 def share(events: Bools, noun: str = "faces") -> Figure:
     """How often something happens, with Wilson's interval."""
-    count, z2 = len(events), 1.96**2
-    centre = (events.sum() + z2 / 2) / (count + z2)
-    margin = np.sqrt(z2 * (count * events.var() + z2 / 4)) / (count + z2)
-    return _figure(events.mean(), centre - margin, centre + margin) | {noun: count}
+    interval = stats.binomtest(int(events.sum()), len(events)).proportion_ci(method="wilson")
+    return _figure(events.mean(), interval.low, interval.high) | {noun: len(events)}
 
 
 def inside(boxes: Floats, growth: float = 0) -> Bools:
