@@ -2,15 +2,19 @@
 
 import json
 from contextlib import ExitStack
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from helpers import ASTRONAUT, assert_refused, needs_extras, offline_camera, psnr, spid, spid_json
 
 from spid.core.config import load_config
+from spid.core.errors import InputError
+from spid.sim.evidence.base import Evidence
+from spid.testing.offline import OfflineCamera
 from spid_tools.annotations import open_photo
 from spid_tools.datasets import DataFolder
-from spid_tools.eval.scores import auc, auc_difference, psnr_outside, samples_across, share
+from spid_tools.eval.scores import auc, auc_difference, mean_of_means, psnr_outside, samples_across, share
 
 
 def studies(*names):
@@ -39,7 +43,7 @@ def test_eval_tells_a_private_camera_from_a_plain_one_and_writes_its_report(tmp_
     assert plain["plates_read_published"]["value"] == plain["characters_read_evidence"]["value"] == 1
     assert json.loads((tmp_path / "evaluation/figures.json").read_text()) == private
     page = (tmp_path / "evaluation/report.html").read_text("utf-8")
-    assert all(part in page for part in ("<polyline", "data:image/png", "auc_evidence_against_clear"))
+    assert all(part in page for part in (">false matches</text>", "data:image/png", "auc_evidence_against_clear"))
     assert_refused(spid("eval", "--data", data, "--study", "detection", cwd=tmp_path), "holds no voc/objects.json")
     assert_refused(spid("eval", "--data", tmp_path / "nothing", cwd=tmp_path), "no such folder")
 
@@ -55,10 +59,51 @@ def test_eval_runs_on_a_users_own_folder(tmp_path, data):
 def test_a_second_run_captures_only_what_has_changed(evaluation, mocker):
     from spid_tools.eval.portraits import lfw
 
-    first, shoot = lfw(evaluation).figures, mocker.spy(type(evaluation), "shoot")
-    assert (lfw(evaluation.with_settings()).figures, shoot.call_count) == (first, 0)
+    first, take = lfw(evaluation).figures, mocker.spy(OfflineCamera, "take")
+    assert (lfw(evaluation.with_settings()).figures, take.call_count) == (first, 0)
     lfw(evaluation.with_settings(privacy={"strictness": 2}))
-    assert shoot.call_count == 2
+    assert take.call_count == 2
+
+
+@needs_extras
+@pytest.mark.parametrize("changed", ["spid/privacy/gate.py", "spid/sim/evidence/base.py", "spid_drivers/alp/dmd.py"])
+def test_source_at_any_depth_is_part_of_the_stores_key(evaluation, tmp_path, mocker, changed):
+    mocker.patch("spid_tools.eval.evaluation.files", tmp_path.joinpath)
+    (path := tmp_path / changed).parent.mkdir(parents=True)
+    keys = []
+    for source in ("limit = 8", "limit = 8", "limit = 4"):
+        path.write_text(source)
+        keys.append(evaluation.with_settings().camera)
+    assert keys[0] == keys[1] != keys[2]
+
+
+@needs_extras
+def test_evidence_is_gathered_only_when_it_is_asked_for(evaluation, mocker):
+    gather, take = (mocker.spy(OfflineCamera, name) for name in ("gather_evidence", "take"))
+    evaluation.capture(open_photo(ASTRONAUT))
+    assert (gather.call_count, take.call_count) == (0, 1)
+    evaluation.capture(open_photo(ASTRONAUT), "evidence", "pitches")
+    assert (gather.call_count, take.call_count) == (1, 2)
+
+
+@needs_extras
+def test_the_judge_takes_its_weights_from_npz_and_refuses_a_checkpoint(tmp_path):
+    import torch
+
+    from spid_tools.eval.judge import Judge, mobile_face_net
+
+    network, crops = mobile_face_net(), np.random.default_rng(0).integers(256, size=(2, 112, 96, 3), dtype=np.uint8)
+    np.savez(path := tmp_path / "judge.npz", **{name: value.numpy() for name, value in network.state_dict().items()})
+    expected = network((torch.from_numpy(crops).permute(0, 3, 1, 2) - 127.5) / 128).flatten(1).numpy()
+    assert Judge(path).embed(crops) == pytest.approx(expected / np.linalg.norm(expected, axis=1)[:, None], abs=1e-4)
+
+    with pytest.raises(InputError, match=r"loads no PyTorch checkpoint.*\.npz"):
+        Judge(path.rename(tmp_path / "068.ckpt"))
+    np.savez(path, other=np.zeros(1))
+    for content in (path.read_bytes(), path.read_bytes()[:40], b"", b"text"):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match="not MobileFaceNet's weights"):
+            Judge(path)
 
 
 @needs_extras
@@ -72,15 +117,21 @@ def test_the_leaky_model_looks_filled_but_its_evidence_is_the_face(evaluation):
 
 
 @needs_extras
-def test_every_attacker_runs_and_the_solvers_agree_with_the_readings(evaluation):
-    from spid_tools.eval.learners import learners
-    from spid_tools.eval.solvers import solvers
+def test_each_solver_gives_a_picture_of_its_own_that_agrees_with_every_reading(evaluation, mocker):
+    from spid_tools.eval import solvers
 
-    row = solvers(evaluation).galleries[0]
-    for name in ("admm_tv", "plug_and_play", "not_jointly_trained"):
-        changes = (row[name].astype(float) - row["smoothest"]).reshape(8, 32, 8, 32).mean(axis=(1, 3))
-        assert np.percentile(np.abs(changes), 75) < 0.5  # in the rest, black and white are clipped
-        assert not np.array_equal(row[name], row["smoothest"])
+    image = mocker.spy(Evidence, "image")
+    row = solvers.solvers(evaluation).galleries[0]
+    for (evidence, picture), _ in image.call_args_list:  # before it is clipped and rounded
+        assert np.abs(evidence.agree(picture) - picture).max() < 0.1 / 255
+    assert image.call_count == 2 * 4
+    assert len({row[name].tobytes() for name in ("smoothest", "admm_tv", "plug_and_play", "not_jointly_trained")}) == 4
+
+
+@needs_extras
+def test_every_learner_runs(evaluation):
+    from spid_tools.eval.learners import learners
+
     assert {"excess_restoration_evidence_both", "auc_recogniser_flat_mask_against_clear"} < set(
         learners(evaluation).figures
     )
@@ -94,7 +145,7 @@ def test_super_resolution_undoes_a_hold_that_a_face_moves_under(stand_in):
     with offline_camera(stand_in, rate=0.03) as rig:
         for offset in [np.zeros(2, int), *np.random.default_rng(0).integers(-8, 9, (15, 2))]:
             scene.move(offset)
-            rig.show_scene(scene)  # with no memory, as if the camera had no blinds
+            rig.show_scene(scene)  # afresh, as if the camera had no blackouts
             looks.append((rig.gather_evidence(), offset))
             rig.take()
     one, many = (psnr(255 * super_resolve(some)[0][held], scene.pixels[0][held]) for some in (looks[:1], looks))
@@ -112,9 +163,12 @@ def test_map_counts_each_object_once():
 
 @needs_extras
 def test_a_bundles_name_stays_text_in_the_report():
-    from spid_tools.eval.page import draw_page
+    from spid_tools.eval.page import draw_page, plot
 
     assert "<script" not in draw_page({"model": "<script>"}, [])
+    names = ["<script>", r"$\nonsense$", "_first"]
+    svg = ElementTree.fromstring(plot("$y$ against <x>", dict.fromkeys(names, np.eye(2))))
+    assert {*names, "$y$", "<x>"} < {text.text for text in svg.findall(".//{*}text")}
 
 
 def test_a_paired_interval_is_narrow_where_the_scores_move_together():
@@ -122,6 +176,16 @@ def test_a_paired_interval_is_narrow_where_the_scores_move_together():
     scores = rng.normal(same * 0.5)
     alone, paired = auc(scores, same), auc_difference(scores + 0.1 * same, scores, same)
     assert 0 < paired["low"] < paired["high"] < (alone["high"] - alone["low"]) / 3
+
+
+def test_intervals_are_as_wide_as_theory_says():
+    rng, same = np.random.default_rng(0), np.arange(800) < 400
+    chance = auc(rng.random(800), same)
+    assert chance["high"] - chance["low"] == pytest.approx(2 * 1.96 * np.sqrt(801 / 12 / 400**2), rel=0.1)
+    # Standard errors of 3 and 4, and of none for a lone value.
+    assert mean_of_means([7, 13], [16, 24]) == pytest.approx({"value": 15, "low": 10.1, "high": 19.9}, abs=1e-3)
+    assert mean_of_means([5]) == {"value": 5, "low": 5, "high": 5}
+    assert auc(np.array([2, 1]), np.array([True, False])) == {"value": 1, "low": 1, "high": 1}
 
 
 def test_auc_counts_ties_as_half_and_mirrors():

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spid.bundles.manifests import FEATURES, STRIDE, VIEW, TaskManifest
-from spid.core.arrays import Bools, Bytes, Floats
+from spid.core.arrays import Bools, Floats
 from spid.core.geometry import shrink
 from spid.sim.evidence.task import TaskEvidence
 from spid_tools.eval.evaluation import Evaluation, fingerprint
@@ -39,14 +39,14 @@ class Attackers:
         evaluation: Evaluation,
         manifest: TaskManifest,
         evidence: TaskEvidence,
-        views: Bytes,
+        views: Floats,
         sensitive: Bools,
         known: Floats,
     ) -> Attackers:
         """`known` are the rig's readings of the first few views."""
-        patterns, pixels = evidence.patterns().reshape(-1, VIEW**2), views.reshape(len(views), -1) / np.float32(255)
-        misfit = known - pixels[: len(known)] @ patterns.T
-        return cls(evaluation, manifest, patterns, pixels, sensitive, max(float(misfit.std()), _LEAST_NOISE))
+        patterns = evidence.patterns().reshape(-1, VIEW**2)
+        misfit = known - views[: len(known)] @ patterns.T
+        return cls(evaluation, manifest, patterns, views, sensitive, max(float(misfit.std()), _LEAST_NOISE))
 
     @cached_property
     def readings(self) -> Floats:
@@ -67,10 +67,14 @@ class Attackers:
         mean, inverse, face = self._undoing
         return np.asarray(face + (readings - mean).astype(np.float32) @ inverse).reshape(-1, VIEW, VIEW)
 
+    @cached_property
+    def _whitening(self) -> Floats:
+        variances, directions = np.linalg.eigh(np.cov(self.readings.T))
+        return np.asarray(directions / np.sqrt(variances.clip(self.noise**2)))
+
     def whitened(self, readings: Floats) -> Floats:
         """Readings in which each direction varies alike."""
-        variances, directions = np.linalg.eigh(np.cov(self.readings.T))
-        return np.asarray((readings - self._undoing[0]) @ directions / np.sqrt(variances.clip(self.noise**2)))
+        return np.asarray((readings - self._undoing[0]) @ self._whitening)
 
     def _trained(
         self, name: str, make: Callable[[], nn.Module], inputs: Floats, truths: Floats | Bools, batch: int = BATCH

@@ -61,8 +61,8 @@ class _Detector:
     @torch.no_grad()
     def __call__(self, picture: Bytes) -> Arrays:
         pixels = np.asarray(Image.fromarray(picture).convert("RGB").resize((_SIDE, _SIDE)), np.float32) / 255
-        pixels = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-        found = self._model(torch.tensor(pixels).float().permute(2, 0, 1)[None])
+        standard = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+        found = self._model(torch.tensor(standard).float().permute(2, 0, 1)[None])
         scores, kinds = found.logits[0].softmax(-1)[:, :-1].max(-1)
         centres, sizes = np.hsplit(found.pred_boxes[0].numpy() * SIZE, 2)
         labels = np.array([self._model.config.id2label[kind] for kind in kinds.tolist()])

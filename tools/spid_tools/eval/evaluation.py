@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -24,7 +24,6 @@ from spid.core.config import Config, model_parts
 from spid.core.files import validate, write_whole
 from spid.core.geometry import as_image
 from spid.sim.evidence.base import Evidence
-from spid.sim.evidence.gathering import new_evidence
 from spid.sim.scenes import Still
 from spid.testing.offline import OfflineCamera
 from spid_tools.datasets import DataFolder
@@ -33,7 +32,7 @@ from spid_tools.eval.scores import Figure, auc, roc
 from spid_tools.faces import FaceFinder
 
 Arrays = dict[str, NDArray[Any]]
-_CAMERA_CODE = "spid", "spid_drivers"
+_CAMERA_CODE = "spid", "spid_drivers", "spid_tools.eval"  # the last arranges the scenes
 _ROWS = 6  # of pictures in a gallery
 
 
@@ -113,9 +112,12 @@ class Evaluation:
     def camera(self) -> str:
         """Changes with whatever could change a frame."""
         manifests = [(bundle_folder(part) / MANIFEST).read_text("utf-8") for part in model_parts(self.config.model)]
-        sources = sorted(path for part in _CAMERA_CODE for path in Path(str(files(part))).glob("*.py"))
+        folders = [Path(str(files(package))) for package in _CAMERA_CODE]
+        sources = [path.read_text("utf-8") for folder in folders for path in sorted(folder.rglob("*.py"))]
         settings = self.config.model_dump(exclude={"runtime", "model"})
-        return fingerprint(manifests, self.config.model == "none", settings, [p.read_text("utf-8") for p in sources])
+        file = self.config.calibration.file
+        calibration = file.read_text("utf-8") if file and file.is_file() else None
+        return fingerprint(manifests, self.config.model == "none", settings, sources, calibration)
 
     def some[Item](self, items: Sequence[Item], parts: int = 1) -> list[Item]:
         """Evenly spaced items, no more than a part of the limit."""
@@ -133,25 +135,31 @@ class Evaluation:
         write_whole(path, encoded.getvalue())
         return arrays
 
-    def shoot(self, image: Image.Image, recorded: bool = True) -> tuple[Frame, Evidence]:
-        """One frame of a separate scene, and its evidence, which is empty unless it is `recorded`."""
+    def show(self, image: Image.Image) -> None:
+        """Put up a separate scene."""
         self.offline.show_scene(Still(image, self.config.colour))
-        evidence = self.offline.gather_evidence() if recorded else new_evidence(self.offline.simulator)
+
+    def shoot(self, image: Image.Image) -> tuple[Frame, Evidence]:
+        """One frame of a separate scene, and its evidence."""
+        self.show(image)
+        evidence = self.offline.gather_evidence()
         return self.offline.take(), evidence
 
     def capture(self, image: Image.Image, *extras: str) -> Arrays:
         """The `published` picture and its `mask`; and those of `evidence` and `pitches` that are asked for."""
-        key, shots = (self.camera, np.asarray(image), image.size), list[tuple[Frame, Evidence]]()
+        shot = cache(partial(self.shoot, image))
+
+        def unrecorded() -> Frame:
+            self.show(image)
+            return self.offline.take()
 
         def part(name: str) -> Arrays:
-            if not shots:
-                shots.append(self.shoot(image, bool(extras)))
-            frame, evidence = shots[0]
             if name == "published":
+                frame = shot()[0] if extras else unrecorded()
                 return {name: frame.image, "mask": frame.mask}
-            return {name: evidence.picture() if name == "evidence" else evidence.pitches()}
+            return {name: shot()[1].picture() if name == "evidence" else shot()[1].pitches()}
 
-        scene, arrays = fingerprint(*key), Arrays()
+        scene, arrays = fingerprint(self.camera, np.asarray(image), image.size), Arrays()
         for name in ("published", *extras):
             arrays |= self.remember((scene, name), partial(part, name))
         return arrays

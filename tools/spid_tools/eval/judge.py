@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ _TEMPLATE = np.array([30.29 + 51.70j, 65.53 + 51.50j, 48.03 + 71.74j, 33.55 + 92
 _HEIGHT, _WIDTH = 112, 96
 _BOTTLENECKS = [(128, 64)] * 5 + [(256, 128)] * 7 + [(512, 128)] + [(256, 128)] * 2  # hidden and output channels
 _HALVING = (0, 5, 12)
+_CHECKPOINT_SUFFIXES = (".ckpt", ".pt", ".pth")
 
 
 class _Unit(nn.Module):
@@ -48,7 +50,7 @@ class _Bottleneck(nn.Module):
         return x + result if result.shape == x.shape else result
 
 
-def _mobile_face_net(weights: Path) -> nn.Module:
+def mobile_face_net() -> nn.Module:
     """MobileFaceNet (Chen et al. 2018), with the parameter names of the published ArcFace weights."""
     inputs = [64] + [outputs for _, outputs in _BOTTLENECKS]
     blocks = (_Bottleneck(inputs[n], *widths, 1 + (n in _HALVING)) for n, widths in enumerate(_BOTTLENECKS))
@@ -62,9 +64,17 @@ def _mobile_face_net(weights: Path) -> nn.Module:
         "linear1": _Unit(nn.Conv2d(512, 128, 1, bias=False), linear=True),
     }.items():
         network.add_module(name, layer)
-    with np.load(weights) as arrays:
-        network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
     return network.eval().requires_grad_(False)
+
+
+def _load_arcface(path: Path) -> nn.Module:
+    network = mobile_face_net()
+    try:
+        with path.open("rb") as file, np.load(file) as arrays:
+            network.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+    except ValueError, TypeError, RuntimeError, EOFError, BadZipFile, zlib.error:
+        raise InputError(f"{path}: not MobileFaceNet's weights; see docs/evaluating.md for how to make it") from None
+    return network
 
 
 class Judge:
@@ -72,10 +82,15 @@ class Judge:
 
     def __init__(self, path: Path) -> None:
         self._embed: Callable[[Floats], Floats]
+        if path.suffix in _CHECKPOINT_SUFFIXES:
+            raise InputError(
+                f"{path}: spid loads no PyTorch checkpoint, since one can run code; "
+                "name an ONNX embedder, or the same weights as .npz (docs/evaluating.md says how to make it)"
+            )
         data = path.read_bytes()
         self.checksum = zlib.crc32(data)
         if path.suffix == ".npz":
-            network = _mobile_face_net(path)
+            network = _load_arcface(path)
             self._width, self._embed = _WIDTH, lambda x: network(torch.from_numpy(x)).numpy()
             return
         try:

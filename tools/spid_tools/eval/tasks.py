@@ -16,7 +16,6 @@ from spid.core.errors import InputError
 from spid.core.geometry import LUMA, SIZE, as_image
 from spid.core.progress import progress
 from spid.sim.evidence.task import TaskEvidence
-from spid.sim.scenes import Still
 from spid_tools.annotations import open_photo
 from spid_tools.eval.attacks import Attackers
 from spid_tools.eval.evaluation import Arrays, Evaluation, Findings
@@ -25,7 +24,7 @@ from spid_tools.eval.portraits import Portrait, chosen_pairs, open_portrait, pho
 from spid_tools.eval.scores import mean_of_means, share
 from spid_tools.eval.studies import evaluate
 from spid_tools.eval.watching import seeded_pairs
-from spid_tools.labels import Splits, celeba_splits, own_splits
+from spid_tools.labels import Labelled, Splits, celeba_splits, own_splits
 
 _KNOWN_PHOTOS, _ATTACK_PHOTOS = 16, 12_000
 _WATCHED_PAIRS, _MARKS = 100, (1, 100)
@@ -35,7 +34,7 @@ _ALIGNED = np.array([69 + 91j, 108 + 91j, 88 + 115j, 72 + 132j, 106 + 132j]) * S
 
 def _watch(evaluation: Evaluation, image: Image.Image, marks: Sequence[int] = (1,)) -> tuple[Arrays, TaskEvidence]:
     """The first frame's `chance`, and the grey `readings` after each number of frames."""
-    evaluation.offline.show_scene(Still(image, evaluation.config.colour))
+    evaluation.show(image)
     (evidence := TaskEvidence(evaluation.offline.simulator)).listen()
     chances, readings = list[float](), []
     for count in range(1, marks[-1] + 1):
@@ -57,9 +56,14 @@ class TaskStudies:
     manifest: TaskManifest
     splits: Splits
 
-    def _attackers(self, evaluation: Evaluation) -> Attackers:
+    @cached_property
+    def _known(self) -> tuple[Labelled, Floats]:
+        """The photos that attackers train on, and their views as `[photo, pixel]`."""
         train = self.splits.train.part(range(min(len(self.splits.train.paths), _ATTACK_PHOTOS)))
-        views = train.views(evaluation.work)
+        return train, train.views(self.evaluation.work).reshape(len(train.paths), -1) / np.float32(255)
+
+    def _attackers(self, evaluation: Evaluation) -> Attackers:
+        train, views = self._known
         looks = [_watch(evaluation, open_photo(path)) for path in train.paths[:_KNOWN_PHOTOS]]
         known = np.concatenate([arrays["readings"] for arrays, _ in looks])
         return Attackers.prepare(evaluation, self.manifest, looks[0][1], views, train.labels[:, 1], known)
@@ -106,9 +110,9 @@ class TaskStudies:
             [[photos[a] for a, _, _ in pairs], [photos[b] for _, b, _ in pairs]],
             np.array([pair[2] for pair in pairs]),
         )
+        clear = np.array([evaluation.embed(photo.clear, photo.landmarks) for photo in sides[1]])
         for framing in ("whole", "aligned"):
             first, second = (self._describe(self.attackers, side, framing == "aligned")[0] for side in sides)
-            clear = np.array([evaluation.embed(photo.clear, photo.landmarks) for photo in sides[1]])
             findings.add_auc(f"evidence_{framing}_both", (first[0] * second[0]).sum(axis=1), same)
             findings.add_auc(f"evidence_{framing}_against_clear", (first[0] * clear).sum(axis=1), same)
             findings.add_auc(f"evidence_{framing}_readings", -np.linalg.norm(first[1] - second[1], axis=1), same)

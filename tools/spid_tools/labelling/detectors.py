@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
@@ -109,7 +109,7 @@ class BodyParts:
 
     def __init__(self, path: Path, threads: int) -> None:
         try:
-            self._model: Any = Interpreter(str(path), num_threads=threads)  # type: ignore[no-untyped-call]
+            self._model = cast(Any, Interpreter)(str(path), num_threads=threads)  # it has no annotations
         except ValueError:
             raise InputError(f"{path}: not a LiteRT model that can be loaded; unpack it again") from None
         self._model.allocate_tensors()
