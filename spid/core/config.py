@@ -59,6 +59,8 @@ class Fault(StrEnum):
     UNPLUG_DAQ = "unplug-daq"
     UNPLUG_DMD = "unplug-dmd"
     POWER_DIP = "power-dip"
+    POWER_CUT = "power-cut"
+    SENSOR_BUS = "sensor-bus"
     OVERHEATING = "overheating"
     GLARE = "glare"
     MASK_OPEN = "mask-open"
@@ -181,7 +183,7 @@ class Physics(Strict):
     offset_v: Number = 0
     adc_bits: Annotated[StrictInt, Field(ge=0, le=24)] = 0
     reference_diode: StrictBool = False
-    daq_series: Literal["x", "m"] = "x"
+    daq_series: Literal["x", "m", "s"] = "x"
     hardware_mask: StrictBool = True
 
 
