@@ -138,6 +138,7 @@ _REMEDIES = {
     Status.MEMORY_FULL: "the board's memory is full; use fewer never-capture zones, or align them to 32 pixels",
     Status.DEVICE_REMOVED: "the board was unplugged; plug it in again",
     Status.ERROR_COMM: "the USB link failed; check the cable",
+    Status.NOT_CONFIGURED: "the board has lost its configuration, as after a power cut; check its supply",
     Status.ERROR_POWER_DOWN: "the DMD is powered down; check its supply",
     Status.LOADER_VERSION: "the USB driver is too old; update it",
     Status.DRIVER_VERSION: "the USB driver is too old; update it",

@@ -16,7 +16,7 @@ import numpy as np
 from nidaqmx.constants import AcquisitionType, Edge, TaskMode, TerminalConfiguration
 from nidaqmx.error_codes import DAQmxErrors
 from nidaqmx.stream_readers import AnalogMultiChannelReader
-from nidaqmx.system import System
+from nidaqmx.system import Device, System
 
 from spid.core.arrays import Floats
 from spid.core.config import DaqSettings
@@ -29,13 +29,14 @@ Burst = Literal["retrigger", "counter", "none"]
 _BUFFER_S = 2
 _BUFFER_UNIT = 4096  # patterns; USB devices want a whole number of transfers
 _COUNTER_LEAD_S = 1e-6
+_ROLES = ("input", "counter")
 _UNPLUGGED = "the DAQ is unplugged or unpowered; plug it in again"
 _EXPLANATIONS = {
     -200279: (Cause.OVERRUN, "the DAQ's buffer overran; reduce the load on this computer"),
     -200361: (Cause.OVERRUN, "the DAQ's own memory overran; give it a USB controller apart from the DMD's"),
     -200284: (Cause.SYNCH, "the DAQ saw fewer pulses than patterns; check the synch cable and daq.synch"),
     -200019: (Cause.SYNCH, "synch pulses came too close together; shorten or terminate the synch cable"),
-    -50103: (Cause.DAQ, "another program holds the DAQ; close it"),
+    -50103: (Cause.DAQ, "another program holds the DAQ; close it, or `spid run` clears what a killed spid has left"),
     -89120: (Cause.DAQ, "the DAQ has no such terminal; correct daq.synch"),
     -200170: (Cause.DAQ, "the DAQ has no such input; correct the inputs in [daq]"),
     **dict.fromkeys((-88705, -88709, -88710, -201003, -50405), (Cause.DAQ, _UNPLUGGED)),
@@ -66,12 +67,17 @@ class Abilities:
     name: str
     product: str
     conversion_us: float
+    multiplexed: bool  # the inputs share one converter, and take turns
     ranges_v: list[float]
     burst: Burst
 
 
 class Daq:
-    """One device, with one task that runs until a fault. `options` reach a remote or simulated device."""
+    """One device, with one task that runs until a fault. `options` reach a remote or simulated device.
+
+    On NI's gRPC server a task outlives a client that is killed or cut off, and goes on holding the device. So there
+    each task is named after the device and its owner, and the next to connect as that owner clears it.
+    """
 
     abilities: Abilities
 
@@ -81,15 +87,22 @@ class Daq:
         self._options = options
         self._tasks: list[nidaqmx.Task] = []
         self._samples = 1
+        self._owner = 0
+        self._known: dict[tuple[str, str], Abilities] = {}
 
     @property
     def scan_us(self) -> float:
         """The time that one conversion of every input takes."""
-        return self.abilities.conversion_us * len(self.inputs)
+        return self.abilities.conversion_us * (len(self.inputs) if self.abilities.multiplexed else 1)
 
-    def connect(self) -> None:
-        """Find the device, and ask what it can do."""
+    def connect(self, owner: int = 0) -> None:
+        """Find the device, clear the tasks that were left on it, and ask what it can do.
+
+        `owner` is the serial number of the DMD that the caller holds, which no other running program can hold too.
+        Without one, a camera's tasks are left alone.
+        """
         self.close()
+        self._owner = owner
         with _explained():
             system = System.remote(self._options) if self._options else System.local()
             names, wanted = system.devices.device_names, self._settings.device
@@ -101,12 +114,11 @@ class Daq:
                     else "NI-DAQmx lists no device; plug it in, and note that NI's USB devices need Windows",
                 )
             device = system.devices[wanted or names[0]]
-            rate = device.ai_max_multi_chan_rate if len(self.inputs) > 1 else device.ai_max_single_chan_rate
-            ranges_v = sorted({volts for volts in device.ai_voltage_rngs if volts > 0})
-            burst: Burst = "counter" if len(device.co_physical_chans.channel_names) >= 2 else "none"
-            if self._can_retrigger(device.name, ranges_v[-1], rate / len(self.inputs)):
-                burst = "retrigger"
-            self.abilities = Abilities(device.name, device.product_type, 1e6 / rate, ranges_v, burst)
+            self._clear_old_tasks(device.name)
+            # Once for each model, since a USB device that has been replugged may no longer tell its rates.
+            if (key := (device.name, device.product_type)) not in self._known:
+                self._known[key] = self._ask(device)
+            self.abilities = self._known[key]
 
     def start(self, timing: Timing) -> None:
         """Start taking `timing.samples` scans for each pulse. Samples of an earlier start are discarded."""
@@ -125,17 +137,14 @@ class Daq:
             else:
                 clock = f"/{name}/Ctr0InternalOutput"
                 task.timing.cfg_samp_clk_timing(rate, clock, Edge.RISING, AcquisitionType.CONTINUOUS, buffer)
-                counter = self._new_task()
+                counter, lead_s = self._new_task(name, "counter"), min(_COUNTER_LEAD_S, 0.5 / rate)
                 # Models differ in whether a retrigger waits the initial delay or the low time, so the two are equal.
                 counter.co_channels.add_co_pulse_chan_time(
-                    f"{name}/ctr0",
-                    initial_delay=_COUNTER_LEAD_S,
-                    low_time=_COUNTER_LEAD_S,
-                    high_time=1 / rate - _COUNTER_LEAD_S,
+                    f"{name}/ctr0", initial_delay=lead_s, low_time=lead_s, high_time=1 / rate - lead_s
                 )
                 counter.timing.cfg_implicit_timing(AcquisitionType.FINITE, timing.samples)
                 self._trigger_on_each_pulse(counter, name)
-            if len(self.inputs) > 1:
+            if len(self.inputs) > 1 and self.abilities.multiplexed:
                 task.timing.ai_conv_rate = 1e6 / self.abilities.conversion_us
             task.in_stream.input_buf_size = buffer
             self._begin(task, timing.samples)
@@ -174,6 +183,20 @@ class Daq:
                 warnings.simplefilter("ignore", nidaqmx.errors.DaqWarning)  # a retriggered task is never "done"
                 self._tasks.pop().close()
 
+    def _clear_old_tasks(self, name: str) -> None:
+        for task_name in {self._task_name(name, role, owner) for role in _ROLES for owner in (0, self._owner)} - {""}:
+            self._tasks.append(nidaqmx.Task(task_name, grpc_options=self._options))  # attaches to an old one
+        self.close()
+
+    def _ask(self, device: Device) -> Abilities:
+        multiplexed = not device.ai_simultaneous_sampling_supported
+        rate = device.ai_max_multi_chan_rate if len(self.inputs) > 1 else device.ai_max_single_chan_rate
+        ranges_v = sorted({volts for volts in device.ai_voltage_rngs if volts > 0})
+        burst: Burst = "counter" if len(device.co_physical_chans.channel_names) >= 2 else "none"
+        if self._can_retrigger(device.name, ranges_v[-1], rate / len(self.inputs)):
+            burst = "retrigger"
+        return Abilities(device.name, device.product_type, 1e6 / rate, multiplexed, ranges_v, burst)
+
     def _can_retrigger(self, name: str, range_v: float, rate: float) -> bool:
         try:
             task = self._input_task(name, range_v)
@@ -197,12 +220,16 @@ class Daq:
         for each in self._tasks:  # the input before the counter that clocks it
             each.start()
 
-    def _new_task(self) -> nidaqmx.Task:
-        self._tasks.append(task := nidaqmx.Task(grpc_options=self._options))
+    def _task_name(self, name: str, role: str, owner: int) -> str:
+        """A local task has none: it ends with its process, and a name in use would be an error."""
+        return f"spid-{owner}-{name}-{role}" if isinstance(self._options, nidaqmx.GrpcSessionOptions) else ""
+
+    def _new_task(self, name: str, role: str) -> nidaqmx.Task:
+        self._tasks.append(task := nidaqmx.Task(self._task_name(name, role, self._owner), grpc_options=self._options))
         return task
 
     def _input_task(self, name: str, range_v: float) -> nidaqmx.Task:
-        task, wiring = self._new_task(), TerminalConfiguration[self._settings.wiring.upper()]
+        task, wiring = self._new_task(name, "input"), TerminalConfiguration[self._settings.wiring.upper()]
         for terminal in self.inputs:
             task.ai_channels.add_ai_voltage_chan(f"{name}/{terminal}", "", wiring, -range_v, range_v)
         return task

@@ -69,11 +69,11 @@ class Devices:
         return self.dmd.layout.unzoned
 
     def connect(self) -> None:
-        """Open the DAQ afresh, and the DMD if it is new or has failed. `set_timing` must follow."""
-        self.daq.connect()
+        """Open the DMD if it is new or has failed, and then the DAQ afresh. `set_timing` must follow."""
         if not self._dmd_ready:
             self.dmd.connect(self.on_progress)
             self._dmd_ready = True
+        self.daq.connect(owner=self.dmd.serial)
 
     def forget_dmd(self) -> None:
         """Make the next `connect` open the DMD afresh."""

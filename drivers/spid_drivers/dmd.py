@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 
 import numpy as np
@@ -33,13 +33,23 @@ _IDLE_TIMEOUT_S = 0.1
 log = structlog.get_logger()
 
 
+@contextmanager
+def _tolerating(*statuses: Status) -> Iterator[None]:
+    """Leave the block, without an error, at a call that returns one of these."""
+    try:
+        yield
+    except AlpError as error:
+        if error.status not in statuses:
+            raise
+
+
 class Dmd:
     """One board. After any `Cause.DMD` error, `connect` starts afresh.
 
     Attributes:
         has_mask: False where the library lacks the hardware mask. Patterns are then masked on the host and uploaded
             as they are needed, which is about six times slower.
-        temperatures_c: As last read.
+        temperatures_c: Of the sensors that gave a reading when last asked.
     """
 
     def __init__(self, library: object, serial: int, layout: Layout, clock: Clock) -> None:
@@ -55,7 +65,8 @@ class Dmd:
         self._uploads: list[int] = []
         self._limits_c: dict[str, int] = {}
         self._half = -1  # of the look-up table
-        self._too_hot = False
+        self._hot_c: dict[str, float] = {}  # the sensors that have not been seen to cool
+        self._warned_of_sensors = False
         self._timing: Timing | None = None
         self._cells = np.zeros_like(layout.unzoned)
 
@@ -68,7 +79,8 @@ class Dmd:
         kind = [self._ask("AlpDevInquire", q) for q in (Dev.DEV_DMDTYPE, Dev.DEV_DISPLAY_WIDTH, Dev.DEV_DISPLAY_HEIGHT)]
         if kind != [alp.XGA_07A, *self.layout.geometry.dmd[::-1]]:
             raise CaptureError(Cause.DMD, f"the board reports DMD type {kind[0]}, not a DLP7000; check its flex cable")
-        self._call("AlpDevControl", Dev.USB_DISCONNECT_BEHAVIOUR, alp.USB_RESET)
+        with _tolerating(Status.PARM_INVALID):  # an old library has no such setting, and this is the default
+            self._call("AlpDevControl", Dev.USB_DISCONNECT_BEHAVIOUR, alp.USB_RESET)
         self._call("AlpDevControl", Dev.DEV_DMD_MODE, alp.DMD_RESUME)
         self._call("AlpDevControl", Dev.SYNCH_POLARITY, alp.LEVEL_HIGH)
         self._call("AlpProjControl", Proj.PROJ_INVERSION, alp.DEFAULT)  # it could turn masked mirrors on
@@ -155,13 +167,12 @@ class Dmd:
 
     def check_temperatures(self) -> None:
         """Raise from the moment that a sensor reaches its limit until all have cooled."""
-        read = {name: self._ask("AlpDevInquire", sensor) / 256 for name, (sensor, _) in _SENSORS.items()}
+        read = {name: self._temperature(sensor) for name, (sensor, _) in _SENSORS.items()}
         self.temperatures_c = {name: value for name, value in read.items() if value > _BROKEN_SENSOR_C}
-        margin = _COOLING_C * self._too_hot
-        hot = {name: value for name, value in self.temperatures_c.items() if value >= self._limits_c[name] - margin}
-        self._too_hot = bool(hot)
-        if hot:
-            readings = ", ".join(f"{name} at {value:.0f} °C" for name, value in hot.items())
+        margin, known = _COOLING_C * bool(self._hot_c), self._hot_c | self.temperatures_c
+        self._hot_c = {name: value for name, value in known.items() if value >= self._limits_c[name] - margin}
+        if self._hot_c:
+            readings = ", ".join(f"{name} at {value:.0f} °C" for name, value in self._hot_c.items())
             raise CaptureError(Cause.OVERHEATING, f"the DMD's board is too hot ({readings}); improve its cooling")
 
     def halt(self) -> None:
@@ -182,15 +193,13 @@ class Dmd:
             return
         try:
             self.check_link()
-        except AlpError as error:
-            if error.status == Status.DEVICE_REMOVED:
+        except AlpError:
+            # A board that has lost its configuration cannot be reconnected, only freed.
+            with _tolerating(Status.NOT_CONFIGURED, Status.NOT_AVAILABLE):
                 self._call("AlpDevControl", Dev.USB_CONNECTION, alp.DEFAULT)
         self.halt()
-        try:
+        with _tolerating(Status.NOT_AVAILABLE):
             self._call("AlpDevFree")
-        except AlpError as error:
-            if error.status != Status.NOT_AVAILABLE:
-                raise
         self._device, self._banks, self._uploads = None, [], []
 
     def _look_up(self, sequence: int, entries: Ints, offset: int) -> None:
@@ -226,13 +235,19 @@ class Dmd:
             self._call("AlpSeqFree", self._uploads[-1])
             self._uploads.pop()
 
+    def _temperature(self, sensor: Dev) -> float:
+        with _tolerating(Status.ERROR_COMM):
+            return self._ask("AlpDevInquire", sensor) / 256
+        self.check_link()  # if it holds, the error was on the board's own I2C bus
+        if not self._warned_of_sensors:
+            self._warned_of_sensors = True
+            log.warning("the DMD's board gave no temperature; `spid status` shows when it does", cause="sensor-bus")
+        return _BROKEN_SENSOR_C
+
     def _temperature_limit(self, question: Dev) -> int:
-        try:
+        with _tolerating(Status.NOT_CONFIGURED, Status.PARM_INVALID, Status.ERROR_COMM):
             return self._ask("AlpDevInquire", question)
-        except AlpError as error:
-            if error.status not in (Status.NOT_CONFIGURED, Status.PARM_INVALID):
-                raise
-            return _USUAL_LIMIT_C
+        return _USUAL_LIMIT_C
 
     def _call(self, name: str, *arguments: object) -> None:
         self._alp.call(name, self._device, *arguments)

@@ -78,6 +78,9 @@ class _Sequence:
 class SimulatedAlp:
     """The library's functions, over a `Board`.
 
+    Without `has_mask` it is the library of header version 14, which also lacks `USB_DISCONNECT_BEHAVIOUR` and the
+    temperature limits.
+
     Attributes:
         upload_s: The modelled time of the uploads before the first pattern. The simulator does not wait for those.
     """
@@ -117,7 +120,7 @@ class SimulatedAlp:
     @_exported
     def AlpDevAlloc(self, serial: int, flag: int, out: Any) -> None:
         self._spend(_CALL_S)
-        _require(serial in (0, SERIAL) and Fault.UNPLUG_DMD not in self._board.faults, Status.NOT_ONLINE)
+        _require(serial in (0, SERIAL) and self._board.is_online, Status.NOT_ONLINE)
         _require(self.device is None, Status.NOT_READY)
         _require(flag == 0)
         _memory(out, 4)
@@ -133,7 +136,7 @@ class SimulatedAlp:
 
     @_exported
     def AlpDevFree(self, device: int) -> None:
-        self._enter(device)
+        self._enter(device, linked=self._board.configured or not self._board.is_online)
         _require(not self._board.unfinished, Status.NOT_IDLE)
         self.device, self.sequences = None, {}
 
@@ -142,12 +145,15 @@ class SimulatedAlp:
         board = self._board
         self._enter(device, linked=kind != Dev.USB_CONNECTION)
         if kind == Dev.USB_CONNECTION:
-            _require(Fault.UNPLUG_DMD not in board.faults, Status.DEVICE_REMOVED)
+            _require(board.is_online, Status.NOT_ONLINE)
+            _require(board.configured, Status.NOT_CONFIGURED)
             board.initialise()
         elif kind == Dev.DEV_DMD_MODE:
             _require(value in (alp.DMD_RESUME, _DMD_FLOAT))
             _require(Fault.POWER_DIP not in board.faults, Status.ERROR_POWER_DOWN)
             board.floated = value == _DMD_FLOAT
+        elif kind == Dev.USB_DISCONNECT_BEHAVIOUR and not self._has_mask:
+            raise _RefusalError(Status.PARM_INVALID)
         elif (kind, value) in ((Dev.SYNCH_POLARITY, _LEVEL_LOW), (Dev.USB_DISCONNECT_BEHAVIOUR, _USB_IGNORE)):
             raise NotImplementedError("the simulator does not model this setting")
         else:
@@ -165,14 +171,17 @@ class SimulatedAlp:
             Dev.DEV_DMDTYPE: alp.XGA_07A,
             Dev.DEV_DISPLAY_WIDTH: self._width,
             Dev.DEV_DISPLAY_HEIGHT: self._height,
+        }
+        sensors: dict[int, int] = {
             Dev.DDC_FPGA_TEMPERATURE: 45 * 256,
             Dev.APPS_FPGA_TEMPERATURE: (88 if Fault.OVERHEATING in self._board.faults else 52) * 256,
             Dev.PCB_TEMPERATURE: 38 * 256,
-            Dev.MAX_DDC_FPGA_TEMPERATURE: 80,
-            Dev.MAX_APPS_FPGA_TEMPERATURE: 80,
-            Dev.MAX_PCB_TEMPERATURE: 80,
         }
-        _answer(out, answers, kind)
+        if self._has_mask:
+            limits = Dev.MAX_DDC_FPGA_TEMPERATURE, Dev.MAX_APPS_FPGA_TEMPERATURE, Dev.MAX_PCB_TEMPERATURE
+            sensors |= dict.fromkeys(limits, 80)
+        _require(not (kind in sensors and Fault.SENSOR_BUS in self._board.faults), Status.ERROR_COMM)
+        _answer(out, answers | sensors, kind)
 
     @_exported
     def AlpSeqAlloc(self, device: int, bit_planes: int, frames: int, out: Any) -> None:

@@ -15,6 +15,7 @@ from spid.sim.faults import Faults
 from spid.sim.tiles import EMPTY, SequenceMemory, Showing, Tiles
 
 _LATEST_LANDING = 1500  # patterns
+_OFFLINE = Fault.UNPLUG_DMD, Fault.POWER_CUT
 
 
 @dataclass
@@ -44,6 +45,8 @@ class Board:
     Attributes:
         shown: Patterns so far.
         is_dark: Whether every mirror is off now.
+        removed: Whether the USB link has been lost since the last opening or reconnection.
+        configured: False from a power cut until the board is freed and opened again.
         on_show, on_clear, on_fault: Told of patterns, of the mirrors being cleared, and of each fault's start.
     """
 
@@ -69,8 +72,13 @@ class Board:
 
     def initialise(self) -> None:
         """As after opening or reconnecting."""
-        self.removed = False
+        self.removed, self.configured = False, True
         self._fail_open()
+
+    @property
+    def is_online(self) -> bool:
+        """Whether it is on the USB bus now."""
+        return not any(fault in self.faults for fault in _OFFLINE)
 
     def halt(self) -> None:
         self.queue.clear()
@@ -129,9 +137,11 @@ class Board:
                 self._suffer(fault)
 
     def _suffer(self, fault: Fault) -> None:
-        if fault in (Fault.UNPLUG_DMD, Fault.POWER_DIP):
+        if fault in (*_OFFLINE, Fault.POWER_DIP):
             self.halt()
-            self.floated, self.removed = True, self.removed or fault == Fault.UNPLUG_DMD
+            self.floated = True
+            self.removed |= fault in _OFFLINE
+            self.configured &= fault != Fault.POWER_CUT
         elif fault == Fault.MASK_OPEN:
             self._fail_open()
         self.on_fault(fault)

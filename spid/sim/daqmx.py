@@ -1,4 +1,4 @@
-"""A stand-in for the NI-DAQmx driver, beneath the real `nidaqmx` package. It models an M- or an X-series device."""
+"""A stand-in for the NI-DAQmx driver, beneath the real `nidaqmx` package. It models an M-, X- or S-series device."""
 
 import math
 from collections.abc import Callable
@@ -22,10 +22,11 @@ _CONVERSION_S = 4e-6
 _DEFAULT_SETTLING_S = 10e-6  # what the driver adds between inputs unless the convert rate is set
 _RANGES_V = (0.2, 1, 5, 10)
 _DELIVERY_S, _LATE_DELIVERY_S, _LATE_CHUNK_S = 3e-3, 20e-3, 8e-3
-_SERIES = {"m": ("USB-6221 (simulated)", 2), "x": ("PCIe-6323 (simulated)", 4)}
+_SERIES = {"m": ("USB-6221 (simulated)", 2), "x": ("PCIe-6323 (simulated)", 4), "s": ("PCI-6143 (simulated)", 2)}
 _TERMINALS = {f"pfi{n}" for n in range(16)} | {"ctr0internaloutput"}
 _INPUTS = {f"ai{n}" for n in range(16)}
 _DEVICE_NAMES, _PRODUCT, _COUNTERS, _SINGLE_RATE, _MULTI_RATE, _RANGES = 0x193B, 0x631, 0x2325, 0x298C, 0x298D, 0x2990
+_SIMULTANEOUS = 0x298F
 _TASK_NAME, _AVAILABLE, _AUTO_START, _BUFFER, _CONVERT_RATE, _RETRIGGERABLE = (
     0x1276,
     0x1223,
@@ -51,6 +52,8 @@ def _fail(code: Code) -> NoReturn:
 
 @dataclass
 class _Task:
+    name: str = ""
+    multiplexed: bool = True
     inputs: list[str] = field(default_factory=list)
     range_v: float = 10
     pulse_s: tuple[float, float] | None = None  # a counter's low and high times
@@ -68,6 +71,9 @@ class _Task:
 
     @property
     def conversion_s(self) -> float:
+        """From one input's conversion to the next's."""
+        if not self.multiplexed:
+            return 0
         padded = _CONVERSION_S + _DEFAULT_SETTLING_S * (len(self.inputs) > 1)
         return 1 / self.settings[_CONVERT_RATE] if _CONVERT_RATE in self.settings else padded
 
@@ -84,9 +90,11 @@ class SimulatedDaqmx:
         self._name, self._series, self._synch, self._adc_bits = name, series, synch.lower(), adc_bits
         self._board, self._faults, self._clock = board, board.faults, clock
         self._handles = count(1)
+        self._was_unplugged = False
 
     def suffer(self, fault: Fault) -> None:
         """A fault begins."""
+        self._was_unplugged |= fault == Fault.UNPLUG_DAQ
         errors = {Fault.UNPLUG_DAQ: Code.RUNTIME_ABORTED_ROUTING, Fault.OVERRUN: Code.INPUT_FIFO_OVERFLOW_2}
         for task in self.tasks.values():
             if task.running:
@@ -98,7 +106,7 @@ class SimulatedDaqmx:
         offsets_s = self._offsets(task, showing.synch_s) if task else None
         if task is None or offsets_s is None or Fault.SYNCH_CABLE in self._faults:
             return
-        busy_s = offsets_s[-1] - offsets_s[0] + len(task.inputs) * task.conversion_s
+        busy_s = offsets_s[-1] - offsets_s[0] + max(len(task.inputs) * task.conversion_s, _CONVERSION_S)
         if len(offsets_s) == 1 and busy_s > showing.period_s:
             task.error = Code.ADC_OVERRUN
             return
@@ -165,7 +173,10 @@ class SimulatedDaqmx:
     def _set(self, handle: int, attribute: int, value: float) -> None:
         if attribute not in (_AUTO_START, _BUFFER, _CONVERT_RATE, _RETRIGGERABLE):
             raise NotImplementedError(f"the simulator does not model attribute {attribute:#x}")
-        self._task(handle, idle=True).settings[attribute] = value
+        task = self._task(handle, idle=True)
+        if attribute == _CONVERT_RATE and not task.multiplexed:
+            _fail(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT)
+        task.settings[attribute] = value
 
     set_read_attribute_bool = set_buffer_attribute_uint32 = set_timing_attribute_double = set_trig_attribute_bool = _set
 
@@ -175,8 +186,11 @@ class SimulatedDaqmx:
 
     def _get_device_attribute(self, device: str, attribute: int) -> Any:
         self._present(device)
+        if self._was_unplugged and attribute in (_SINGLE_RATE, _MULTI_RATE):  # as reported of a USB-6212
+            _fail(Code.DEV_CANNOT_BE_ACCESSED)
         product, counters = _SERIES[self._series]
         return {
+            _SIMULTANEOUS: self._series == "s",
             _PRODUCT: product,
             _COUNTERS: ", ".join(f"{device}/ctr{n}" for n in range(counters)),
             _SINGLE_RATE: 1 / _CONVERSION_S,
@@ -184,16 +198,18 @@ class SimulatedDaqmx:
             _RANGES: [float(sign * volts) for volts in _RANGES_V for sign in (-1, 1)],
         }[attribute]
 
-    get_device_attribute_string = get_device_attribute_double = get_device_attribute_double_array = (
-        _get_device_attribute
-    )
+    get_device_attribute_string = get_device_attribute_bool = _get_device_attribute
+    get_device_attribute_double = get_device_attribute_double_array = _get_device_attribute
 
     def create_task(self, session_name: str) -> tuple[int, bool]:
-        self.tasks[handle := next(self._handles)] = _Task()
+        if any(task.name == session_name for task in self.tasks.values()):
+            _fail(Code.DUPLICATE_TASK)
+        handle = next(self._handles)
+        self.tasks[handle] = _Task(session_name or f"_unnamedTask<{handle}>", multiplexed=self._series != "s")
         return handle, True
 
     def get_task_attribute_string(self, handle: int, attribute: int) -> str:
-        return {_TASK_NAME: f"_unnamedTask<{handle}>"}[attribute]
+        return {_TASK_NAME: self.tasks[handle].name}[attribute]
 
     def hash_task_handle(self, handle: int) -> int:
         return handle
@@ -239,10 +255,11 @@ class SimulatedDaqmx:
         if action != TaskMode.TASK_COMMIT.value:
             raise NotImplementedError("the simulator models only committing")
         if task.inputs:
-            if task.settings.get(_RETRIGGERABLE) and self._series == "m":
+            if task.settings.get(_RETRIGGERABLE) and self._series != "x":
                 _fail(Code.ATTRIBUTE_NOT_SUPPORTED_IN_TASK_CONTEXT)
             fastest_s = task.conversion_s if _CONVERT_RATE in task.settings else _CONVERSION_S
-            too_fast = fastest_s < _CONVERSION_S * 0.999 or task.rate * len(task.inputs) * fastest_s > 1.001
+            scan_s = fastest_s * (len(task.inputs) if task.multiplexed else 1)
+            too_fast = fastest_s < _CONVERSION_S * 0.999 or task.rate * scan_s > 1.001
             if too_fast or (task.finite and task.samples < 2):
                 _fail(Code.INVALID_ATTRIBUTE_VALUE)
         if any(o.reserved and o is not task and bool(o.inputs) == bool(task.inputs) for o in self.tasks.values()):

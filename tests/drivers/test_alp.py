@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import AFRESH, offline_camera
+from structlog.testing import capture_logs
 
 from spid.core.clock import Clock, VirtualClock
 from spid.core.config import Fault, load_config
-from spid.core.errors import SpidError
+from spid.core.errors import CaptureError, SpidError
 from spid.core.geometry import SQUARE, cell_list
 from spid.core.rig import Library
 from spid.sim.alp import MEMORY_FRAMES
@@ -95,6 +97,12 @@ class WideMask(ctypes.Structure):
     _fields_ = (("header", ctypes.c_int64 * 3), ("bitmap", ctypes.c_uint8 * 16384))
 
 
+def reconnect_after(bench, fault, for_s):
+    bench.simulator.inject(fault, for_s=for_s)
+    bench.finish()
+    bench.call("AlpDevControl", Dev.USB_CONNECTION, 0)
+
+
 REFUSALS = {
     "a struct of 8-byte longs": (1006, lambda b: b.call("AlpProjControlEx", 2351, ctypes.pointer(WideMask()))),
     "too little data": (1006, lambda b: b.put(1000)),
@@ -109,6 +117,8 @@ REFUSALS = {
     "loading while playing": (1008, lambda b: (b.start(), b.put(98_304))),
     "closing while playing": (1002, lambda b: (b.start(), b.call("AlpDevFree"))),
     "a full queue": (1007, lambda b: [b.call("AlpProjControl", 2314, 1), *(b.start() for _ in range(9))]),
+    "reconnecting to nothing": (1001, lambda b: reconnect_after(b, Fault.UNPLUG_DMD, 9)),
+    "reconnecting after a power cut": (1013, lambda b: reconnect_after(b, Fault.POWER_CUT, 0.5)),
     "starting afloat": (1018, lambda b: (b.call("AlpDevControl", Dev.DEV_DMD_MODE, 1), b.start())),
 }
 
@@ -143,3 +153,44 @@ def test_the_simulated_mask_fails_open_and_lands_late(bench):
     assert light[0] > 0, "a reconnect opens the mask"
     assert light[-1] == 0
     assert (light > 0).sum() > 2e-3 / 44e-6 + 1, "a write during display lands after the call returns"
+
+
+@pytest.mark.parametrize("fault", [Fault.UNPLUG_DMD, Fault.POWER_CUT])
+@pytest.mark.parametrize("hardware_mask", [True, False])
+def test_new_and_old_libraries_get_the_board_back(stand_in, fault, hardware_mask):
+    with offline_camera(stand_in, rate=0.03, video=AFRESH, simulation={"hardware_mask": hardware_mask}) as rig:
+        before = rig.take()
+        rig.simulator.inject(fault, after_s=0.02, for_s=1)
+        after = rig.take()
+        assert rig.camera.devices.dmd.has_mask == hardware_mask
+    assert after.header["seq"] > 1
+    assert np.array_equal(before.image, after.image)
+
+
+def test_a_disturbed_sensor_bus_costs_no_frame_and_no_upload(stand_in):
+    with offline_camera(stand_in, rate=0.03) as rig, capture_logs() as logs:
+        dmd, device = rig.camera.devices.dmd, rig.simulator.alp.device
+        rig.simulator.inject(Fault.SENSOR_BUS, for_s=100)
+        assert [rig.take().header["seq"] for _ in range(2)] == [0, 1]
+        assert (rig.simulator.alp.device, dmd.temperatures_c) == (device, {})
+        assert len(logs) == 1
+        assert "temperature" in logs[0]["event"]
+        dmd.connect(lambda: None)  # which asks for the limits
+
+
+def test_a_hot_board_stays_off_until_it_is_seen_to_have_cooled(stand_in):
+    with offline_camera(stand_in, rate=0.03) as rig:
+        rig.simulator.inject(Fault.OVERHEATING, for_s=10)
+        rig.simulator.inject(Fault.SENSOR_BUS, after_s=5, for_s=20)
+        for _ in range(3):
+            with pytest.raises(CaptureError, match="too hot"):
+                rig.camera.take()
+            rig.simulator.clock.sleep(10)
+        assert rig.camera.take().header["seq"] == 3
+
+
+def test_a_failed_link_is_not_taken_for_the_sensor_bus(stand_in, mocker):
+    with offline_camera(stand_in, rate=0.03) as rig:
+        mocker.patch.dict(rig.camera.devices.dmd._alp._functions, AlpDevInquire=lambda *_: alp.Status.ERROR_COMM)
+        with pytest.raises(CaptureError, match="USB link"):
+            rig.camera.devices.dmd.check_temperatures()
