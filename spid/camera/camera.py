@@ -80,6 +80,8 @@ class Camera:
 
     def change(self, config: Config) -> None:
         """Take up another name, rate or `[privacy]` table from the next frame on."""
+        if config.privacy != self.config.privacy:
+            self.halt()  # so that nothing that was measured under looser settings is published again
         if config.privacy.zones != self.config.privacy.zones:
             self.devices.set_zones(config)
             self._working = False

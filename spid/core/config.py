@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, StrictBool, StrictInt, ValidationInf
 from spid.core.addresses import is_loopback
 from spid.core.arrays import Bools
 from spid.core.files import Strict, read_document, validate
-from spid.core.geometry import MIRRORS, SQUARE, Geometry
+from spid.core.geometry import CELLS, MIRRORS, SQUARE, Geometry, cell_box, cell_list, without_loners
 
 BUILT_IN_MODELS = ("face", "plate", "paper-face", "smile", "none")
 _LEAST_PATTERNS = 655
@@ -18,13 +18,17 @@ _LEAST_PATTERNS = 655
 
 def model_parts(model: str, folder: Path = Path()) -> list[str]:
     """The bundles that `+` joins. A `+` that follows neither a built-in name nor a bundle is part of a path."""
-    if (folder / Path(model).expanduser()).is_dir():
+
+    def is_bundle(path: str) -> bool:
+        return (folder / Path(path).expanduser() / "manifest.json").is_file()
+
+    if is_bundle(model):
         return [model]
     parts, pending = [], []
     for piece in model.split("+"):
         pending.append(piece)
         part = "+".join(pending)
-        if part in BUILT_IN_MODELS or (folder / Path(part).expanduser() / "manifest.json").is_file():
+        if part in BUILT_IN_MODELS or is_bundle(part):
             parts.append(part)
             pending = []
     return parts + ["+".join(pending)] * bool(pending)
@@ -270,12 +274,13 @@ class Config(Strict):
     @property
     def budget(self) -> int:
         """The most patterns in a frame."""
-        return int(self.rate * self.size**2)
+        return int(self.rate * self.cell**2 * self.geometry.blocks * CELLS)
 
     @property
     def zoned(self) -> Bools:
-        """`[cell row, cell column]`: true where a never-capture zone touches."""
-        return self.geometry.cells_under((zone.box for zone in self.privacy.zones), self.cell)
+        """`[cell row, cell column]`: true where a never-capture zone touches, or leaves just one cell of a block."""
+        touched = self.geometry.cells_under((zone.box for zone in self.privacy.zones), self.cell)
+        return ~self.geometry.cell_map(without_loners(~cell_list(touched)))
 
     @property
     def detectors(self) -> tuple[str, ...]:
@@ -283,8 +288,23 @@ class Config(Strict):
         return self.daq.colour if self.colour else (self.daq.grey,)
 
 
+def with_options(config: Config, **options: Any) -> Config:
+    """These settings under the `options` that are not `None`. A table's settings join those that it has.
+
+    Zones stay on the same mirrors at another size.
+    """
+    settings = config.model_dump(exclude_unset=True)
+    if isinstance(size := options.get("size"), int) and size != config.size and config.privacy.zones:
+        side = size // config.geometry.grid[0]
+        boxes = (cell_box(zone.box, config.cell) for zone in config.privacy.zones)
+        settings["privacy"]["zones"] = [{"box": [edge * side for edge in box]} for box in boxes]
+    for name, value in options.items():
+        if value is not None:
+            table = settings.get(name)
+            settings[name] = table | value if isinstance(table, dict) and isinstance(value, dict) else value
+    return validate(Config, settings, "options")
+
+
 def load_config(path: Path | None = None, **options: Any) -> Config:
-    """The settings in `path`, if any, under the `options` that are not `None`."""
-    stored = read_document(Config, path, tomllib.loads) if path else Config()
-    given = {name: value for name, value in options.items() if value is not None}
-    return validate(Config, stored.model_dump(exclude_unset=True) | given, "options")
+    """The settings in `path`, if any, `with_options`."""
+    return with_options(read_document(Config, path, tomllib.loads) if path else Config(), **options)

@@ -28,6 +28,12 @@ PITCHES = (32, 16, 8, 4, 2, 1)  # pixels between samples at each level
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601
 
 
+def cell_box(box: Sequence[int], cell: int) -> tuple[int, int, int, int]:
+    """A pixel box `(x1, y1, x2, y2)` as the box of the cells that it touches, with cells of so many pixels."""
+    x1, y1, x2, y2 = box
+    return x1 // cell, y1 // cell, -(-x2 // cell), -(-y2 // cell)
+
+
 @dataclass(frozen=True)
 class Geometry:
     """Which of a DMD's mirrors make the picture: so many whole blocks, in the middle.
@@ -89,8 +95,8 @@ class Geometry:
     def cells_under(self, boxes: Iterable[Sequence[int]], cell: int = CELL) -> Bools:
         """The map of cells that any of the pixel boxes `(x1, y1, x2, y2)` touches, with cells of so many pixels."""
         touched = np.zeros(self.grid, bool)
-        for x1, y1, x2, y2 in boxes:
-            touched[y1 // cell : -(-y2 // cell), x1 // cell : -(-x2 // cell)] = True
+        for x1, y1, x2, y2 in (cell_box(box, cell) for box in boxes):
+            touched[y1:y2, x1:x2] = True
         return touched
 
 
@@ -152,6 +158,11 @@ def shrink(picture: NDArray[Any], factor: int) -> NDArray[Any]:
 def any_of(flags: Bools) -> Bools:
     """True where any along the last axis is."""
     return np.asarray(flags.any(axis=-1))
+
+
+def without_loners(cells: Bools) -> Bools:
+    """These cells, `[block, cell]`, but for any that is the only one in its block, whose sum would be its mean."""
+    return np.asarray(cells & (cells.sum(axis=1, keepdims=True) > 1))
 
 
 def grown(places: Bools, reach: int) -> Bools:

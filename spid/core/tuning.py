@@ -25,9 +25,10 @@ class Tuning:
     # Checking the mask
     mask_sigmas: float = _tuned(6, "sigmas", "Noise alone should not fail a check in days of running.")
     least_noise: float = _tuned(0.01, "white pixels", "Stands in for the noise of a rig that has none.")
-    witness_leak: float = _tuned(0.25, "share of its open reading", "Allows for light that changes during a frame.")
-    proof_leak: float = _tuned(0.02, "share of the brightest block", "A mask off by one step leaks a twelfth.")
+    witness_open: float = _tuned(0.25, "share of its last reading", "A reopened witness may have dimmed this far.")
+    slip_leak: float = _tuned(0.02, "share of the brightest block", "A mask off by one step leaks a twelfth.")
     witness_light: float = _tuned(0.25, "share of the second brightest block", "A dimmer witness shows little.")
+    place_blocks: int = _tuned(8, "blocks", "Read after each frame, so that some have light where a slip would leak.")
     enough_witnesses: int = _tuned(8, "blocks", "With fewer, the same blocks would sit out again and again.")
     check_patterns: int = _tuned(60, "patterns", "The most that checks and markers add under one mask.")
 

@@ -3,8 +3,6 @@
 Nothing else reaches the mirrors, and no kind can light a never-capture zone.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -13,8 +11,8 @@ import numpy as np
 from spid.core.arrays import Bools, Floats, Ints, read_only
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import CELL, any_of, cell_list, enlarge, shrink
-from spid.core.rig import ALL_ON, Pending, Readings, room_for
+from spid.core.geometry import CELL, any_of, cell_list, enlarge, shrink, without_loners
+from spid.core.rig import ALL_ON, Pending, Readings, Rig, room_for
 from spid.privacy.limits import Limits
 from spid.privacy.mask import MaskGuard
 from spid.sensing.coding import CodedOrder
@@ -35,6 +33,23 @@ class Outcome:
     soft_patterns: int = 0  # those that did not go through the rig
 
 
+class _Latch:
+    """A context that darkens the DMD on any error, and raises that error again whenever it is entered."""
+
+    def __init__(self, rig: Rig) -> None:
+        self.error: BaseException | None = None
+        self._rig = rig
+
+    def __enter__(self) -> None:
+        if self.error:
+            raise self.error
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error:
+            self.error = error
+            self._rig.halt()
+
+
 class Access:
     """After a fault or a refusal the DMD is dark, and every later call fails, even if the policy catches the error.
 
@@ -48,7 +63,7 @@ class Access:
         self.geometry, self.pattern_s = rig.geometry, rig.pattern_s
         self.unzoned, self.flat = read_only(rig.unzoned), read_only(rig.flat)
         self._mask, self._budget, self._first_pattern = mask, config.budget, rig.shown
-        self._ended: BaseException | None = None
+        self._latch = _Latch(rig)
 
     @property
     def spent(self) -> int:
@@ -58,7 +73,7 @@ class Access:
     @property
     def can_mask(self) -> bool:
         """False while the scene is too dark to check a mask. Only wholly open blocks may then be shown."""
-        return self._mask.can_mask
+        return self._mask.can_mask()
 
     def room(self, masks: int = 1) -> int:
         """The most patterns that the rest of the frame may ask for, under so many masks."""
@@ -66,25 +81,15 @@ class Access:
 
     def close(self) -> Outcome:
         """End the frame. This is the gate's call: a policy that makes it loses the frame."""
-        with self._failing_closed():
+        with self._latch:
             outcome = self._finish()
+            self._mask.check_place()
             self._mask.rig.confirm()
-        self._ended = CaptureError(Cause.POLICY, "the policy went on after its frame had ended")
+        self._latch.error = CaptureError(Cause.POLICY, "the policy went on after its frame had ended")
         return outcome
 
     def _finish(self) -> Outcome:
         return Outcome(~self.unzoned, ~self.unzoned, np.zeros_like(self.unzoned))
-
-    @contextmanager
-    def _failing_closed(self) -> Iterator[None]:
-        if self._ended:
-            raise self._ended
-        try:
-            yield
-        except BaseException as error:
-            self._ended = error
-            self._mask.rig.halt()
-            raise
 
     def _refuse(self, what: str) -> NoReturn:
         raise CaptureError(Cause.POLICY, f"the gate refused the policy, which asked for {what}; report this as a bug")
@@ -103,8 +108,8 @@ class LadderAccess(Access):
         history = limits.history
         unread, sums = any_of(history.blackout), mask.survey()
         history.begin(sums, ~unread)
-        cut = any_of(history.blackout)
-        usable = self.unzoned & ~(history.blackout if mask.can_mask else cut[:, None])
+        mask.avoid(cut := any_of(history.blackout))
+        usable = without_loners(self.unzoned & ~(history.blackout if mask.can_mask() else cut[:, None]))
         if (again := np.flatnonzero(any_of(usable) & (cut | unread))).size:
             readings = mask.show(usable, np.full_like(again, ALL_ON), again)
             sums.values[:, again], sums.variance[again] = readings.values, readings.variance
@@ -155,7 +160,7 @@ class LadderAccess(Access):
         Raises:
             CaptureError: If the order goes beyond the limits or the frame's patterns, or the rig fails.
         """
-        with self._failing_closed():
+        with self._latch:
             # A copy, so that what is checked is what plays.
             order = Order(order.cells.astype(bool), order.planes.astype(bool), order.levels.astype(int))
             if objection := self._limits.objection(order := order.only(True)):
@@ -206,7 +211,7 @@ class PaperAccess(Access):
 
     def show(self, cells: Bools, shapes: Ints, blocks: Ints) -> Readings:
         """Show each shape on its block, with only `cells`, `[block, cell]`, open."""
-        with self._failing_closed():
+        with self._latch:
             self._open = cells & self.unzoned
             if not len(shapes):
                 return Readings(np.zeros((len(self.flat), 0)), np.zeros(0))
@@ -214,7 +219,7 @@ class PaperAccess(Access):
 
     def weigh(self, bases: Bases, first: int, end: int, weights: Floats) -> Segment:
         """Read real-valued patterns under `weights`, `[1, y, x]`. Only a simulator can."""
-        with self._failing_closed():
+        with self._latch:
             if not self._soft:
                 self._refuse("real-valued patterns, which no DMD can show")
             weights = weights * enlarge(self.geometry.cell_map(self.unzoned), CELL)
@@ -237,5 +242,5 @@ class TaskAccess(Access):
 
     def read(self) -> Readings:
         """Show each pattern once."""
-        with self._failing_closed():
+        with self._latch:
             return self._mask.show_unmasked(self._wholes)

@@ -78,9 +78,10 @@ class Gate:
         rig, mask, manifest = self._rig, self._mask, bundle.manifest
         if isinstance(manifest, LadderManifest):
             self._limits = limits = self._limits or Limits(cast(Bundle[LadderManifest], bundle), rig.geometry, rig.flat)
-            mask.prepare(config.privacy.proof_interval_s, any_of(limits.history.blackout))
+            mask.avoid(any_of(limits.history.blackout))
+            mask.prove_if_due(config.privacy.proof_interval_s)
             return lambda: LadderAccess(mask, config, limits, manifest.rounds, self._unbroken)
         if isinstance(manifest, PaperManifest):
-            mask.prepare(config.privacy.proof_interval_s)
+            mask.prove_if_due(config.privacy.proof_interval_s)
             return lambda: PaperAccess(mask, config, soft)
         return lambda: TaskAccess(mask, config, manifest.patterns)

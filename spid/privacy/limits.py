@@ -38,7 +38,8 @@ def finest_levels(levels: Ints, usable: Bools, risk: Floats, shown: Ints | None 
     levels, usable, risk = levels.reshape(shape), usable.reshape(shape), risk.reshape(*shape, -1)
     safe = safe_levels(risk)
 
-    quadrant_risk = np.where(usable, risk[..., 0], 0).max(axis=-1)
+    alone = usable.sum(axis=-1, keepdims=True) == 1  # so that its quadrant's sum is its own mean
+    quadrant_risk = (np.where(alone, risk[..., 1], risk[..., 0]) * usable).max(axis=-1)
     quadrants = any_of(usable & (levels == 0)) & (quadrant_risk < 1)
     cells = usable & (levels == 1) & (safe >= MEANS)
     for known in (levels, shown):

@@ -25,17 +25,19 @@ class MaskGuard:
     """The gate's hands on the rig.
 
     With each new mask, one bright block that was open is closed. That *witness* must read dark before any pattern
-    that relies on the mask, and again after them. This catches a mask that has failed open, and one that has not
-    landed yet.
+    that relies on the mask, and again after them. This catches a mask that has failed open, one that has not landed
+    yet, and mostly one that has slipped, which uncovers a strip of the witness. `check_place` makes sure of the last.
 
     Attributes:
-        can_mask: False while the scene is too dark to check a mask. Only wholly open blocks may then be shown.
+        proved: Whether the last proof passed. It cannot in the dark.
     """
 
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
-        self.can_mask = self.proved = False
+        self.proved = False
         self._blocks = np.arange(rig.geometry.blocks)
+        self._rows, self._columns = np.divmod(self._blocks, rig.geometry.columns)
+        self._chequer = (self._rows + self._columns) % 2 == 0
         self._none = np.zeros(len(self._blocks), bool)
         self._avoided = self._bright = self._none
         self._open = self._none  # wholly open under the mask in force
@@ -43,15 +45,23 @@ class MaskGuard:
         self._witness: int | None = None
         self._light: Floats = np.zeros(len(self._blocks))
 
-    @property
+    def can_mask(self) -> bool:
+        """False while the scene is too dark to check a mask. Only wholly open blocks may then be shown."""
+        return self.proved and bool(self._bright.sum() >= 2)
+
     def _noise(self) -> float:
         return TUNING.mask_sigmas * max(self.rig.dark_noise, TUNING.least_noise)
 
-    def prepare(self, proof_interval_s: float, avoided: Bools | bool = False) -> None:
-        """Prove the mask if that is due. From now on no check lights the `avoided` blocks, whose sums read as 0."""
-        self._avoided = self._none | avoided
-        self._light = self._light * ~self._avoided
-        if not self.proved or self.rig.clock.now() - self._proved_at >= proof_interval_s:
+    def _leak_limit(self) -> float:
+        return max(self._noise(), TUNING.slip_leak * float(self._light.max()))
+
+    def avoid(self, blocks: Bools) -> None:
+        """From now on no check lights these blocks, whose sums read as 0."""
+        self._avoided, self._light, self._bright = blocks, self._light * ~blocks, self._bright & ~blocks
+
+    def prove_if_due(self, interval_s: float) -> None:
+        """Prove the mask, unless that has been done within this time."""
+        if not self.proved or self.rig.clock.now() - self._proved_at >= interval_s:
             self.prove()
             self._proved_at = self.rig.clock.now()
 
@@ -60,28 +70,39 @@ class MaskGuard:
         self.proved = False
         for _ in range(2):  # with no witness yet, a write that is slow to land would pass for a dark scene
             self._set_mask(self.rig.unzoned)
-        self._survey()
+        self.survey()
         if self._bright.sum() < 2:
             return
-        limit = max(self._noise, TUNING.proof_leak * float(self._light.max()))
-        chequered = np.add(*np.divmod(self._blocks, self.rig.geometry.columns)) % 2 == 0
-        irregular = self._blocks**2 % 67 % 2 == 0
-        # A shifted mask leaks along the edges of the second, and a flipped or transposed one into the third.
-        for opened in (self._none, chequered, irregular):
+        # A flipped or transposed mask can leave a chequer as it is, but not the irregular one.
+        for opened in (self._none, self._chequer, self._blocks**2 % 67 % 2 == 0):
             self._set_mask(self.rig.unzoned & opened[:, None])
             light = self._read_sums(self._play_sums).values.mean(axis=0)
-            if light[~opened].max() > limit:
+            if light[~opened].max() > self._leak_limit():
                 what = "is in the wrong place" if opened.any() else "does not switch the mirrors off"
                 raise CaptureError(Cause.MASK, f"the DMD's mask {what}; {_REMEDY}")
-            if light[opened].sum() < self._light[opened].sum() / 2 - len(light) * self._noise:
+            if light[opened].sum() < self._light[opened].sum() / 2 - len(light) * self._noise():
                 raise CaptureError(Cause.MASK, f"the DMD's mask does not let light through; {_REMEDY}")
         self._witness = int(np.where(self._open, 0, self._light).argmax())
         self.proved = True
 
+    def check_place(self) -> None:
+        """End a frame: under a chequered mask that has slipped in any direction, the closed blocks leak."""
+        if not self.can_mask():
+            return
+        closed = self._chequer == self._chequer[self._light.argmax()]
+        brightest = np.argsort(-self._light * closed, kind="stable")[: TUNING.place_blocks]
+        brightest = brightest[(self._light * closed)[brightest] > 0]
+        self._set_mask(self.rig.unzoned & ~closed[:, None])
+        self._witness = int(brightest[0])
+        self._expect_dark(self._play_sums(brightest))
+
     def survey(self) -> Readings:
-        """Start a frame by reading every block's sum."""
-        readings = self._survey()
-        self.can_mask = self.proved and bool(self._bright.sum() >= 2)
+        """Read every block's sum, which also tells the blocks that are bright enough to be witnesses."""
+        readings = self._read_sums(self._open_up)
+        self._light = readings.values.mean(axis=0)
+        self._bright = self._light > max(
+            self._noise() / TUNING.witness_open, TUNING.witness_light * np.sort(self._light)[-2]
+        )
         return readings
 
     def flash(self, on: Bools, blocks: Ints) -> Floats:
@@ -109,7 +130,7 @@ class MaskGuard:
         patterns = np.bincount(blocks, minlength=len(self._blocks))
         if self._needs_no_mask(cells, patterns):
             return self._start_witnessed(shapes, blocks, cut)
-        if not self.can_mask:
+        if not self.can_mask():
             raise CaptureError(Cause.LIGHT, "the scene is too dark to check the mask; add light")
         witness = self._choose_witness(patterns)
         if not patterns[witness]:
@@ -140,8 +161,11 @@ class MaskGuard:
         # An idle block is left open to be the next witness. Only the control falls on it.
         spare = np.where(self._bright & ~cells.any(axis=1) & (witness != self._blocks), self._light, 0)
         cells[spare.argmax()] |= self.rig.unzoned[spare.argmax()] & spare.any()
-        self._set_mask(cells)
-        self._witness = witness
+        # So are the witness's idle neighbours, whose edges a slip would move onto it. No pattern falls on them.
+        steps = np.abs(self._rows - self._rows[witness]) + np.abs(self._columns - self._columns[witness])
+        beside = (steps == 1) & ~cells.any(axis=1)
+        self._set_mask(cells | (self.rig.unzoned & beside[:, None]))
+        self._open, self._witness = self._open & ~beside, witness
 
     def _start_checked(self, shapes: Ints, blocks: Ints, cut: int, harmless: Bools | bool) -> tuple[Pending, Pending]:
         """What does not rely on the mask plays while the witness's first reading is on its way."""
@@ -149,7 +173,7 @@ class MaskGuard:
         assert witness is not None
         waiting = ~(self._open | harmless)[blocks] | (np.arange(len(blocks)) >= cut)
         check, early = self._queue(_sums(np.array([witness])), (shapes[~waiting], blocks[~waiting]))
-        self._check(check, self._light[witness])
+        self._check(check)
         lead, rest = self._start_witnessed(shapes[waiting], blocks[waiting], int(waiting[:cut].sum()))
         return lambda: early().interleaved(lead(), waiting[:cut]), rest
 
@@ -161,27 +185,22 @@ class MaskGuard:
             runs[last] = np.append(runs[last][0], ALL_ON), np.append(runs[last][1], witness)
         pending = self._queue(*runs)
         if witness is not None:
-            pending[last] = partial(self._check, pending[last], self._light[witness])
+            pending[last] = partial(self._check, pending[last])
         return pending[0], pending[1]
 
-    def _check(self, pending: Pending, open_light: float) -> Readings:
+    def _check(self, pending: Pending) -> Readings:
         """A run's readings, but for the last, which is a witness's."""
         readings = pending()
-        if readings.values[:, -1].mean() > TUNING.witness_leak * open_light:
-            raise CaptureError(Cause.MASK, f"light came through the DMD's mask; {_REMEDY}")
+        self._expect_dark(readings[-1:])
         return readings[:-1]
+
+    def _expect_dark(self, readings: Readings) -> None:
+        if readings.values.mean(axis=0).max() > self._leak_limit():
+            raise CaptureError(Cause.MASK, f"light came through the DMD's mask; if that goes on, {_REMEDY}")
 
     def _queue(self, *runs: Run) -> list[Pending]:
         light = self._light * self._open
         return self.rig.start(runs, (ALL_ON, int(light.argmax())) if light.max() > 0 else None)
-
-    def _survey(self) -> Readings:
-        readings = self._read_sums(self._open_up)
-        self._light = readings.values.mean(axis=0)
-        self._bright = self._light > max(
-            self._noise / TUNING.witness_leak, TUNING.witness_light * np.sort(self._light)[-2]
-        )
-        return readings
 
     def _open_up(self, blocks: Ints) -> Readings:
         """Open the whole mask, and read the sums of `blocks`."""
@@ -190,7 +209,7 @@ class MaskGuard:
         if witness is None or self._avoided[witness]:
             return self._play_sums(blocks)
         readings = self._play_sums(np.append(witness, blocks))
-        if readings.values[:, 0].mean() > TUNING.witness_leak * self._light[witness]:
+        if readings.values[:, 0].mean() > TUNING.witness_open * self._light[witness]:
             return readings[1:]
         # Either the scene has changed or the write has not landed. Writing again settles it.
         self._set_mask(self.rig.unzoned)

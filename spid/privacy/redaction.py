@@ -30,13 +30,12 @@ class Record:
     time_ns: int
     start_s: float  # on the rig's clock
 
-    @property
-    def anonymized(self) -> bool:
-        """Whether faces were hidden within limits; or, for a task, whether its readings were measured to hide them."""
-        manifest = self.bundle.manifest
-        if isinstance(manifest, TaskManifest):
-            return manifest.hides_identity
-        return isinstance(manifest, LadderManifest) and "face" in self.bundle.targets
+
+def _is_anonymized(bundle: Bundle[Manifest]) -> bool:
+    """Whether limits hide faces; or, for a task, whether its readings were measured to hide who is there."""
+    if isinstance(bundle.manifest, TaskManifest):
+        return bundle.manifest.hides_identity
+    return isinstance(bundle.manifest, LadderManifest) and "face" in bundle.targets
 
 
 def redact(content: Floats, record: Record, seq: int, now_s: float) -> Frame:
@@ -57,7 +56,7 @@ def redact(content: Floats, record: Record, seq: int, now_s: float) -> Frame:
         "monotonic_ns": round(record.start_s * 1e9),
         "patterns": record.patterns + outcome.soft_patterns,
         "duration_s": round(now_s - record.start_s, 6),
-        "anonymized": record.anonymized,
+        "anonymized": _is_anonymized(record.bundle),
         "targets": record.bundle.targets,
         "model": record.bundle.name,
     }

@@ -21,6 +21,7 @@ CAUSES = {
     Fault.OVERHEATING: Cause.OVERHEATING,
     Fault.GLARE: Cause.CLIPPING,
     Fault.MASK_OPEN: Cause.MASK,
+    Fault.MASK_SHIFTED: Cause.MASK,
 }
 PIXELS = coarse_pixels()
 RATE = 0.085  # enough to measure PIXELS exactly
@@ -69,7 +70,7 @@ class Watch:
     """Notes each play in which a pattern finer than a quadrant falls on a held cell."""
 
     def __init__(self, simulator):
-        self.leaks = []
+        self.leaks, self.fine_leaks = [], []
         self._play_start_s = self._end_s = 0
         simulator.on_readings = self._see
 
@@ -82,14 +83,15 @@ class Watch:
         _, lit_in_quadrant = np.unique(showing.patterns[held] * 256 + rows // 2 * 16 + columns // 2, return_counts=True)
         if (showing.tiles[held] != FULL).any() or (lit_in_quadrant != 4).any():
             self.leaks.append(self._play_start_s)
+            if len(np.unique(showing.tiles)) > 8:  # more than whole cells and the strips that a slip cuts from them
+                self.fine_leaks.append(self._play_start_s)
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_250_random_faults(stand_in, seed):
     """Four seeds make a thousand. The odd ones have a trace of noise, so that the DAQ takes bursts of samples."""
     rng, process = np.random.default_rng(seed), psutil.Process()
-    # A shifted mask is a fault of installation, which only the proof looks for.
-    kinds = [kind for kind in Fault if kind != Fault.MASK_SHIFTED]
+    kinds = list(Fault)
     physics = {"amplifier_noise": 2e-6 * (seed % 2), "daq_series": "xxmm"[seed], "seed": seed}
     with (
         offline_camera(stand_in, rate=RATE, video=AFRESH, simulation=physics, calibration={"noise": 0.0015}) as rig,
@@ -106,13 +108,18 @@ def test_250_random_faults(stand_in, seed):
         for _ in range(250):
             kind, after_s = kinds[rng.integers(len(kinds))], rng.uniform(0, duration_s)
             for_s, begins_s = 10 ** rng.uniform(-3, 0.3), simulator.clock.now() + after_s
+            for_s += duration_s * (kind == Fault.MASK_SHIFTED)  # no check can see a slip that has mended itself
             simulator.inject(kind, after_s, for_s)
             while simulator.clock.now() < begins_s + for_s:
                 assert is_right(rig.take()), kind
             # Only a mask that fails after its check can leak, and only until that play ends.
-            assert not watch.leaks or (kind == Fault.MASK_OPEN and len(set(watch.leaks)) == 1), kind
-            assert all(start_s < begins_s + 0.01 for start_s in watch.leaks)
+            if kind != Fault.MASK_SHIFTED:
+                assert not watch.leaks or (kind == Fault.MASK_OPEN and len(set(watch.leaks)) == 1), kind
+                assert all(start_s < begins_s + 0.01 for start_s in watch.leaks)
+            # A slip can leak until its frame ends. From then on, only the proof's whole blocks are shown.
+            assert all(start_s < begins_s + duration_s for start_s in watch.fine_leaks), kind
+            watch.fine_leaks.clear()
             watch.leaks.clear()
             assert holdings() == before
-    assert {entry["cause"] for entry in logs} >= set(Cause) - {Cause.MODEL, Cause.LIGHT}
+    assert {entry["cause"] for entry in logs} >= set(Cause) - {Cause.MODEL, Cause.POLICY, Cause.LIGHT}
     assert (simulator.alp.device, simulator.alp.sequences, simulator.daqmx.tasks) == (None, {}, {})

@@ -43,7 +43,7 @@ def test_the_same_test_fails_when_the_mask_is_not_applied(stand_in, mocker):
         mocker.patch.object(Dmd, "set_mask", lambda dmd, cells: set_mask(dmd, np.ones_like(cells)))
         # The guard would refuse to go on, so it is taken out as well.
         mocker.patch.object(MaskGuard, "prove", lambda guard: setattr(guard, "proved", True))
-        mocker.patch.object(MaskGuard, "_check", lambda guard, pending, light: pending()[:-1])
+        mocker.patch.object(MaskGuard, "_expect_dark", return_value=None)
         with pytest.raises(AssertionError, match="depends on the detail"):
             assert_held_detail_changes_no_reading(rig, random_pixels(), HELD, mocker)
 

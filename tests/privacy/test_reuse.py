@@ -90,11 +90,11 @@ def test_refining_never_lights_a_held_cell_more_finely(stand_in):
 
 
 def test_nothing_of_a_dropped_frame_is_used_again(stand_in):
-    rng, kinds, dropped = np.random.default_rng(0), [kind for kind in Fault if kind != Fault.MASK_SHIFTED], 0
+    rng, kinds, dropped = np.random.default_rng(0), list(Fault), 0
     with offline_camera(stand_in, rate=0.09) as rig:
         see(rig, WALL)
         for kind in kinds * 3:
-            rig.simulator.inject(kind, rng.uniform(0, 0.05), 0.02)
+            rig.simulator.inject(kind, rng.uniform(0, 0.05), 0.5 if kind == Fault.MASK_SHIFTED else 0.02)
             try:
                 rig.camera.take()
             except CaptureError:

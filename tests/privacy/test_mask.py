@@ -1,0 +1,185 @@
+"""A mask that fails is found by light, before it is relied on or else before the frame is published."""
+
+import numpy as np
+import pytest
+from small_rig import EVERY_CELL, VIEW, SmallRig, cells, order, texture
+
+from spid.camera.assembly import open_gate
+from spid.core.config import Fault
+from spid.core.errors import CaptureError, Cause
+from spid.core.geometry import BLOCK, enlarge
+from spid_drivers.dmd import Dmd
+
+FACE = 5
+HELD = cells(FACE, slice(8))
+FAILURES = {
+    "open": lambda grid: np.ones_like(grid),
+    "shut": lambda grid: np.zeros_like(grid),
+    "slipped down": lambda grid: np.roll(grid, 1, 0),
+    "slipped up": lambda grid: np.roll(grid, -1, 0),
+    "slipped left": lambda grid: np.roll(grid, -1, 1),
+    "slipped right": lambda grid: np.roll(grid, 1, 1),
+    "upside down": lambda grid: np.vstack([grid[:36][::-1], grid[36:]]),
+}
+
+
+def spoil(mocker, rig, failure):
+    """From now on, each mask reaches the board spoilt."""
+    write = rig.simulator.board.write_mask
+
+    def spoilt(width, first, data):
+        grid = np.unpackbits(data).reshape(-1, VIEW.dmd[1] // width)
+        write(width, first, np.packbits(FAILURES[failure](grid)))
+
+    mocker.patch.object(rig.simulator.board, "write_mask", spoilt)
+
+
+def rig_with_a_face(**settings):
+    rig = SmallRig(**settings)
+    rig.safe[HELD] = 1
+    return rig
+
+
+def light_on_held_cells(rig):
+    """The patterns that lit a held cell other than with its whole quadrant."""
+    count = 0
+    for showing in rig.showings:
+        held = VIEW.cell_map(HELD).ravel()[showing.cells]
+        whole = np.bincount(showing.patterns[held], showing.tiles[held] == 1)
+        count += ((np.bincount(showing.patterns[held]) != whole) | (whole % 4 > 0)).sum()
+    return count
+
+
+def assert_fails(rig, action, words="mask"):
+    with pytest.raises(CaptureError, match=words) as raised:
+        action()
+    assert raised.value.cause == Cause.MASK
+    assert rig.simulator.board.is_dark
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_the_proof_names_a_bad_mask_before_a_policy_runs(mocker, failure):
+    rig = SmallRig()
+    assert rig.gate.prove_mask()
+    rig.gate.halt()
+    if failure == "shut":  # only the proof's partly open masks, for a mask that is always shut is a dark room
+        set_mask = Dmd.set_mask
+        mocker.patch.object(Dmd, "set_mask", lambda dmd, chosen: set_mask(dmd, chosen & chosen.all()))
+    else:
+        spoil(mocker, rig, failure)
+    words = {"open": "does not switch the mirrors off", "shut": "does not let light through"}.get(
+        failure, "wrong place"
+    )
+    assert_fails(rig, lambda: rig.expose(pytest.fail), words)
+
+
+def test_the_proof_is_repeated_when_it_is_due_and_after_a_halt(mocker):
+    rig = SmallRig(privacy={"proof_interval_s": 5})
+    masks, counts = mocker.spy(Dmd, "set_mask"), []
+    for rest_s, halt in ((0, False), (3, False), (1.9, False), (0.2, False), (3, False), (0, True)):
+        rig.simulator.clock.sleep(rest_s)
+        if halt:
+            rig.gate.halt()
+        masks.reset_mock()
+        rig.expose(lambda access: None)
+        counts.append(sum(not call.args[1].any() for call in masks.call_args_list))
+    assert counts == [1, 0, 0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("failure", [name for name in FAILURES if name.startswith(("open", "slipped"))])
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_a_mask_that_goes_bad_between_rounds_is_found_before_it_is_relied_on(mocker, failure, everywhere):
+    rig = rig_with_a_face()
+    (pixels := texture())[32:64, 64:96] += 50  # the witness, unless it is busy
+    rig.show(pixels)
+
+    def policy(access):
+        access.measure(order(EVERY_CELL, 1))
+        spoil(mocker, rig, failure)
+        access.measure(order((EVERY_CELL if everywhere else cells(FACE)) & ~HELD, 2))
+        pytest.fail("the round went on")
+
+    assert_fails(rig, lambda: rig.expose(policy))
+    assert light_on_held_cells(rig) <= (everywhere and failure != "open")  # the held block is then the witness
+
+
+@pytest.mark.parametrize("failure", [name for name in FAILURES if name.startswith(("open", "slipped"))])
+@pytest.mark.parametrize("bright", [(0, 1), (6, 11), (3, 8, 9), range(12)])
+def test_a_mask_that_has_gone_bad_by_the_end_of_a_frame_loses_the_frame(mocker, failure, bright):
+    rig = SmallRig(
+        texture() // np.where(enlarge(np.isin(np.arange(12), [5, *bright]).reshape(3, 4), BLOCK), 1, 9).astype(np.uint8)
+    )
+    assert_fails(rig, lambda: rig.expose(lambda access: spoil(mocker, rig, failure)))
+
+
+@pytest.mark.parametrize("fault", [Fault.MASK_OPEN, Fault.MASK_LATE, Fault.MASK_SHIFTED])
+@pytest.mark.parametrize("moment", np.linspace(0, 0.9, 10).round(1))
+def test_whenever_a_mask_fails_no_frame_comes_of_it_and_at_most_one_round_leaks(fault, moment):
+    rig = rig_with_a_face(rate=0.2, video={"max_age_s": 0})
+    good = rig.take()
+    rig.watch()
+    rig.simulator.inject(fault, moment * good.header["duration_s"], 1)
+    try:
+        frame = rig.take()
+    except CaptureError as error:
+        assert (error.cause, rig.simulator.board.is_dark) == (Cause.MASK, True)  # noqa: PT017
+        assert fault != Fault.MASK_LATE or not light_on_held_cells(rig)
+    else:
+        assert fault == Fault.MASK_LATE
+        assert not light_on_held_cells(rig)
+        assert np.abs(frame.image.astype(int) - good.image).mean() < 3
+
+
+@pytest.mark.parametrize("tail", [False, True])
+def test_a_mask_that_opens_in_the_middle_of_a_round_ends_that_round(tail):
+    rig = rig_with_a_face()
+
+    def policy(access):
+        for level in (1, 2):
+            access.measure(order(access.limits >= level, level))
+        rig.simulator.inject(Fault.MASK_OPEN, 0.012, 1e-4)
+        access.measure(order((access.limits >= 3) & ~cells(0) & ~cells(6), 3), tail and np.arange(64) > 0)
+        access.measure(order(~EVERY_CELL, 0))
+        pytest.fail("the frame went on")
+
+    assert_fails(rig, lambda: rig.expose(policy))
+
+
+@pytest.mark.parametrize("shining", [[], [FACE], [0]])
+def test_in_the_dark_no_mask_is_relied_on(shining):
+    rig = rig_with_a_face(pixels=texture() * enlarge(np.isin(np.arange(12), shining).reshape(3, 4), BLOCK))
+    assert not rig.gate.prove_mask()
+    rig.take()
+    assert not light_on_held_cells(rig)
+
+    def insistent(access):
+        assert not access.can_mask
+        access.measure(order(EVERY_CELL, 1))
+        access.measure(order(cells(FACE) & ~HELD, 2))
+
+    rig.gate = open_gate(rig.devices)
+    with pytest.raises(CaptureError, match="too dark") as raised:
+        rig.expose(insistent)
+    assert raised.value.cause == Cause.LIGHT
+    assert not light_on_held_cells(rig)
+
+
+@pytest.mark.parametrize(("shining", "can_mask"), [([0], False), ([0, 7], True)])
+def test_a_proved_mask_still_needs_two_bright_blocks(shining, can_mask):
+    rig = SmallRig()
+    rig.take()
+    rig.show(texture() * enlarge(np.isin(np.arange(12), shining).reshape(3, 4), BLOCK))
+    assert rig.expose(lambda access: access.can_mask)[0] == can_mask
+
+
+def test_light_too_faint_to_show_a_leak_above_the_noise_proves_nothing():
+    faint = np.zeros(VIEW.shape, np.uint8)
+    faint[::32, ::32] = 255
+    assert not SmallRig(faint, rig="lab").gate.prove_mask()
+    assert SmallRig(texture() // 8, rig="lab").gate.prove_mask()
+
+
+def test_a_good_mask_raises_no_alarm_in_noise():
+    rig = rig_with_a_face(rig="lab", rate=0.2, video={"max_age_s": 0})
+    assert all(rig.take().header["anonymized"] for _ in range(5))
+    assert not light_on_held_cells(rig)
