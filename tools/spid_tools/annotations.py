@@ -18,7 +18,7 @@ from spid.core.arrays import Floats
 from spid.core.errors import InputError
 from spid.core.files import read_document
 from spid.core.progress import progress
-from spid.sim.scenes import IMAGE_SUFFIXES, read_image
+from spid.sim.stills import IMAGE_SUFFIXES, read_image
 
 _MAX_COCO_BYTES = 256 << 20
 _OVERHANG = 0.25  # of the photo's side, by which a box may stick out before it counts as a mistake

@@ -8,7 +8,7 @@ import av
 
 from spid.core.errors import InputError
 from spid.core.files import make_folder, write_whole
-from spid.sim.scenes import IMAGE_SUFFIXES
+from spid.sim.stills import IMAGE_SUFFIXES
 from spid_tools.datasets import DataFolder
 
 _FRAMES_PER_S = 4
