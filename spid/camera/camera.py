@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import structlog
 
@@ -13,10 +13,10 @@ from spid.client.wire import Frame
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause
 from spid.core.tuning import TUNING
-from spid.policies.base import Develop
+from spid.policies.base import Develop, Policy
 from spid.policies.registry import is_real_valued, make_policy
 from spid.privacy.gate import library_for
-from spid.privacy.redaction import Record, redact
+from spid.privacy.redaction import FrameRecord, redact
 from spid_drivers.calibration import load_calibration
 from spid_drivers.devices import Devices, Vendors
 
@@ -31,17 +31,23 @@ class Camera:
     """Takes frames. After a fault, the next `take` restores the devices first.
 
     A simulated rig must show its white target while this is built: it is calibrated then, unless the configuration
-    names a calibration file.
+    names a calibration file. A `policy` is built from the bundle, in place of the one that its manifest names.
 
     Attributes:
         late_targets: The frames in which a new target was recognised only after too much of it had been measured.
     """
 
-    def __init__(self, config: Config, vendors: Vendors, on_progress: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        vendors: Vendors,
+        on_progress: Callable[[], None] = lambda: None,
+        policy: Callable[[Any], Policy[Any]] | None = None,
+    ) -> None:
         self.config = config
         self.bundle = load_bundle(config.model, config.runtime)
         self.seq = self.late_targets = 0
-        self._policy = make_policy(self.bundle, config, vendors.simulated)
+        self._policy = policy(self.bundle) if policy else make_policy(self.bundle, config, vendors.simulated)
         self._soft = vendors.soft_optics if is_real_valued(config, vendors.simulated) else None
         self.check(config)
         self._began_s = 0.0
@@ -122,8 +128,8 @@ class Camera:
                 self.halt()
             self._working = False
             self.devices.dmd.check_temperatures()
-            policy = partial(self._policy.expose, config=self.config)
-            develop, record = self._gate.expose(self.bundle, self.config, policy, self._soft)
+            expose = partial(self._policy.expose, config=self.config)
+            develop, record = self._gate.expose(self.bundle, self.config, expose, self._soft)
         except CaptureError as error:
             if error.cause == Cause.DMD:
                 self.devices.forget_dmd()
@@ -138,7 +144,7 @@ class Camera:
         self._gate.halt()
         self._still = False
 
-    def _develop(self, seq: int, develop: Develop, record: Record) -> Frame:
+    def _develop(self, seq: int, develop: Develop, record: FrameRecord) -> Frame:
         try:
             frame = redact(develop(), record, seq, self.devices.clock.now())
         except CaptureError as error:

@@ -9,7 +9,7 @@ from spid.bundles.loading import Bundle
 from spid.bundles.manifests import LadderManifest
 from spid.core.arrays import Bools, Floats
 from spid.core.config import Config
-from spid.core.geometry import CELLS, Geometry, blocked
+from spid.core.geometry import CELLS, blocked
 from spid.core.rig import Library
 from spid.core.tuning import TUNING
 from spid.policies.base import Develop
@@ -17,7 +17,6 @@ from spid.policies.pacing import pace, rechecks
 from spid.policies.spending import choose, least_needed, markup_for, worth_in_noise
 from spid.privacy.access import LadderAccess
 from spid.sensing.coding import CodedOrder
-from spid.sensing.measurements import Measurements
 from spid.sensing.orders import MEANS, Order
 from spid.sensing.planes import FREQUENCIES
 
@@ -43,7 +42,7 @@ class Ladder:
             skip = (config.cell <= FREQUENCIES) | access.playing
             checks = rechecks(access) if number == 1 and access.kept.any() else None
             access.measure(*self._plan(access, patterns - access.spent, markup_for(number, rounds), skip, checks))
-        return partial(self._develop, access.measured, access.geometry, access.flat)
+        return partial(self.reconstruct, access)
 
     def _plan(
         self, access: LadderAccess, left: int, markup: float, skip: Bools, checks: Order | None
@@ -68,11 +67,13 @@ class Ladder:
                 return order, tail
             budget = max(min(budget, patterns) - (patterns - room) - CELLS, 0)
 
-    def _develop(self, measured: Measurements, geometry: Geometry, flat: Floats) -> Floats:
+    def reconstruct(self, access: LadderAccess) -> Floats:
+        """The picture of what was measured. This runs once the frame has ended, and its last readings are in."""
+        measured, geometry = access.measured, access.geometry
         luma, noise = measured.luma, geometry.gridded(measured.noise)
         picture = self._networks["reconstructor"](coefficients=geometry.gridded(luma), noise=noise)
         if len(measured.coefficients) > 1:
             chroma = geometry.gridded(measured.coefficients[::2] - luma).reshape(-1, *geometry.grid)
             noise = np.where(noise < 0, noise, noise * TUNING.chroma_noise)
             picture = self._networks["colourist"](coefficients=chroma, noise=noise, luma=picture)
-        return np.asarray(picture / flat)
+        return np.asarray(picture / access.flat)

@@ -10,7 +10,7 @@ from spid.sensing.measurements import Measurements
 from spid.sensing.orders import Order
 from spid.sensing.planes import PLANE_LEVELS, PLANES, codes_for
 
-# A block has one mask a step, so it takes one of these options: the next coarse rung; or planes up to a level for
+# A block has one mask a step, so it takes one of these options: the next coarse level; or planes up to a level for
 # every cell whose limit allows it; or the same for just the cells that were released late and lack the others' planes;
 # or for just the half or the quarter of the cells that gain most, which need fewer codes.
 _OPTION_LEVELS = np.array([1, 2, 3, 4, 5, 3, 4, 5, 4, 5, 4, 5])
@@ -112,7 +112,7 @@ def choose(
 def least_needed(order: Order, gain: Floats, patterns: int) -> Bools:
     """`[block, plane]`: the order's detail that gains least, in about so many patterns and at most half of all.
 
-    It leaves each block a plane of its finest level, so that no rung is climbed unseen.
+    It leaves each block a plane of its finest level, so that the APG sees every level before the next.
     """
     finest = (order.planes * PLANE_LEVELS).argmax(axis=1)[:, None] == np.arange(PLANES)
     blocks, planes = np.nonzero(order.planes & ~finest)

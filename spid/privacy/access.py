@@ -114,11 +114,12 @@ class LadderAccess(Access):
             readings = mask.show(usable, np.full_like(again, ALL_ON), again)
             sums.values[:, again], sums.variance[again] = readings.values, readings.variance
         limits.begin(usable, sums, config, mask.rig.clock.now(), config.budget * self.pattern_s, reuse)
+        self._measured = limits.measured  # which outlasts the start of the next frame
 
     @property
     def measured(self) -> Measurements:
         """What is known so far, to read."""
-        return self._limits.measured.read_only()
+        return self._measured.read_only()
 
     @property
     def limits(self) -> Ints:
@@ -143,7 +144,7 @@ class LadderAccess(Access):
     @property
     def renewed(self) -> Bools:
         """`[block]`: those that this frame measures from level 0."""
-        return ~self.kept | (self._limits.measured.restarts > 0)
+        return ~self.kept | (self._measured.restarts > 0)
 
     @property
     def playing(self) -> Bools | bool:
@@ -190,7 +191,7 @@ class LadderAccess(Access):
             self._limits.absorb(coded, pending(), restarts)
 
     def _finish(self) -> Outcome:
-        limits, measured = self._limits, self._limits.measured
+        limits, measured = self._limits, self._measured
         self._absorb(self._playing)
         limits.review(always=False)
         progress = (self._rounds - self.kept.any()) / self._full_rounds

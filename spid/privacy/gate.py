@@ -18,7 +18,7 @@ from spid.core.rig import Library, Rig
 from spid.privacy.access import Access, LadderAccess, PaperAccess, TaskAccess
 from spid.privacy.limits import Limits
 from spid.privacy.mask import MaskGuard
-from spid.privacy.redaction import Record
+from spid.privacy.redaction import FrameRecord
 from spid.sensing.coding import ladder_shapes
 from spid.sensing.sampling import SoftOptics
 
@@ -56,7 +56,7 @@ class Gate:
 
     def expose[Result](
         self, bundle: Bundle[Manifest], config: Config, policy: Callable[[Any], Result], soft: SoftOptics | None = None
-    ) -> tuple[Result, Record]:
+    ) -> tuple[Result, FrameRecord]:
         """Give the `policy` its kind of `Access` for one frame. Give its result, and what redaction must know.
 
         Raises:
@@ -71,7 +71,7 @@ class Gate:
             self.halt()
             raise
         self._unbroken = True
-        return result, Record(bundle, config, access.geometry, outcome, access.spent, time_ns, start_s)
+        return result, FrameRecord(bundle, config, access.geometry, outcome, access.spent, time_ns, start_s)
 
     def _prepare(self, bundle: Bundle[Manifest], config: Config, soft: SoftOptics | None) -> Callable[[], Access]:
         """Make the checks that come between frames."""

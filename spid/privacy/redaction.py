@@ -19,7 +19,7 @@ FILL = 128
 
 
 @dataclass(frozen=True)
-class Record:
+class FrameRecord:
     """The gate's account of one frame."""
 
     bundle: Bundle[Manifest]
@@ -38,7 +38,7 @@ def _is_anonymized(bundle: Bundle[Manifest]) -> bool:
     return isinstance(bundle.manifest, LadderManifest) and "face" in bundle.targets
 
 
-def redact(content: Floats, record: Record, seq: int, now_s: float) -> Frame:
+def redact(content: Floats, record: FrameRecord, seq: int, now_s: float) -> Frame:
     """Frame number `seq`, from a picture, `[channel, y, x]` from 0 to 1, or the probabilities of a task's labels.
 
     Raises:

@@ -1,11 +1,13 @@
 """A simulated camera without sockets, which runs as fast as it can compute."""
 
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 from spid.camera.camera import Camera
 from spid.client.wire import Frame
 from spid.core.clock import Clock, VirtualClock
 from spid.core.config import Config
+from spid.policies.base import Policy
 from spid.sim.evidence.base import Evidence
 from spid.sim.evidence.gathering import new_evidence
 from spid.sim.scenes import Scene
@@ -15,9 +17,11 @@ from spid.sim.simulator import Simulator
 class OfflineCamera:
     """A camera on the simulated rig and the virtual clock, for one separate scene after another."""
 
-    def __init__(self, config: Config, clock: Clock | None = None) -> None:
+    def __init__(
+        self, config: Config, clock: Clock | None = None, policy: Callable[[Any], Policy[Any]] | None = None
+    ) -> None:
         self.simulator = Simulator(config, clock or VirtualClock())
-        self.camera = Camera(self.simulator.config, self.simulator.vendors)
+        self.camera = Camera(self.simulator.config, self.simulator.vendors, policy=policy)
 
     def show_scene(self, scene: Scene) -> None:
         """Show a scene to a camera that knows nothing of the last."""

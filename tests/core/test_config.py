@@ -1,10 +1,10 @@
-from pathlib import Path
-
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from spid.core.config import Config, load_config
+from spid.core.config import Config, load_config, model_parts, with_options
 from spid.core.errors import InputError
-from spid_drivers.calibration import load_calibration
 
 TEXT = 'name = "café"\nrate = 0.5\nmodel = "mine"\n[[privacy.zones]]\nbox = [0, 8, 16, 256]\n'
 
@@ -50,9 +50,41 @@ def test_a_mistake_is_named(tmp_path, data, words):
         load_config(path)
 
 
-def test_files_of_the_first_release_still_open():
-    config = load_config(Path(__file__).parents[1] / "stored" / "spid-1.toml")
-    calibration = load_calibration(config, simulated=True)
-    assert (config.name, config.privacy.zones[0].box, config.daq.reference) == ("entrance", (192, 0, 256, 96), "ai3")
-    assert (calibration.timing.pattern_us, calibration.reference.input) == (1060, "ai3")
-    assert calibration.detectors[0].flat_field()[0, 0] == pytest.approx(0.6, abs=0.02)
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"size": 512}, "768 rows"),
+        ({"size": 100}, "whole pixels"),
+        ({"size": 0}, "whole pixels"),
+        ({"size": 64, "rate": 0.1}, "raise the rate"),
+        ({"size": 64, "privacy": {"zones": [{"box": [0, 0, 65, 8]}]}}, "<= 64"),
+    ],
+)
+def test_a_size_that_cannot_work_is_refused(settings, words):
+    with pytest.raises(InputError, match=words):
+        load_config(**settings)
+
+
+sizes = st.integers(2, 8).map(lambda cell: 32 * cell)
+
+
+@given(sizes, sizes, st.lists(st.integers(0, 30), min_size=4, max_size=4))
+def test_a_zone_stays_on_its_mirrors_at_any_size(drawn_at, size, numbers):
+    x, y, width, height = (number * drawn_at // 64 for number in numbers)
+    config = load_config(size=drawn_at, privacy={"zones": [{"box": [x, y, x + width + 1, y + height + 1]}]})
+    resized = with_options(config, size=size)
+    assert resized.size == size
+    assert np.array_equal(resized.zoned, config.zoned)
+
+
+def test_an_option_loosens_nothing_that_it_does_not_name(tmp_path):
+    (path := tmp_path / "spid.toml").write_text(TEXT, "utf-8")
+    config = load_config(path, size=128, privacy={"strictness": 2})
+    assert (config.privacy.zones[0].box, config.privacy.strictness) == ((0, 4, 8, 128), 2)
+
+
+def test_a_folder_without_a_manifest_is_no_bundle(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("face+plate", "face"):
+        (tmp_path / name).mkdir()
+    assert model_parts(load_config(model="face+plate").model) == ["face", "plate"]

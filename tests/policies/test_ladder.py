@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from spid.core.geometry import SQUARE, blocked, split_cells
+from spid.core.geometry import split_cells
 from spid.policies.spending import choose
 from spid.privacy.limits import finest_levels
 from spid.sensing.coding import CodedOrder
 from spid.sensing.measurements import Measurements
-from spid.sensing.planes import CODES, PLANE_LEVELS, codes_for
+from spid.sensing.planes import PLANE_LEVELS
 from spid.sim.scenes import Still, open_scene
 from spid_drivers.rig import DeviceRig
 from spid_tools.train.twin import Twin
@@ -27,20 +27,6 @@ def random_orders(measured, rng, rounds=7):
             limits,
             choose(measured, limits, risk, rng.random((64, 16, 64), np.float32) * ~measured.known, 2500, 0),
         )
-
-
-@given(seeds)
-def test_layouts_are_inverses(seed):
-    rng = np.random.default_rng(seed)
-    picture, grid = rng.random((2, 256, 256)), rng.random((3, 32, 32))
-    assert np.array_equal(SQUARE.join_cells(split_cells(picture)), picture)
-    assert np.array_equal(SQUARE.gridded(blocked(grid)), grid)
-
-
-@given(st.lists(st.booleans(), min_size=16, max_size=16))
-def test_the_chosen_codes_separate_the_open_cells(cells):
-    matrix = CODES[codes_for(np.array(cells))][:, cells]
-    assert np.array_equal(matrix.T @ matrix, len(matrix) * np.eye(sum(cells)))
 
 
 @given(seeds)

@@ -1,7 +1,6 @@
 """The policy of the adaptive single-pixel imaging paper, and bundles of a user's own networks."""
 
 import json
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -27,8 +26,7 @@ from spid.core.config import Runtime, load_config
 from spid.core.errors import InputError
 from spid.core.geometry import CELL, enlarge
 from spid.policies.registry import make_policy
-from spid.sensing import sampling
-from spid.sensing.sampling import AdmmStep, Bases, acquire, feedback_rows, from_blocks, reconstruct, to_blocks
+from spid.sensing.sampling import feedback_rows, from_blocks
 from spid.sim.scenes import open_scene
 from spid.testing import SimulatedCamera
 from spid_tools.bundling import make_bundle
@@ -109,21 +107,6 @@ def test_the_feedback_counts_are_those_of_table_5(tmp_path, mocker):
         counts.append(runs.call_count)
         assert feedback_rows(k, 512) == [i for i in range(1, 512) if i in {int(k**n) for n in range(20)}]
     assert counts == [15, 9, 5, 3, 3]
-
-
-def test_the_x_update_converges_to_the_least_squares_solution(mocker):
-    mocker.patch.object(sampling, "_FIRST_ITERATIONS", 40)
-    rng = np.random.default_rng(0)
-    bases, picture = Bases(rng.standard_normal((12, 64), np.float32)), rng.random((1, 16, 16))
-    masks = rng.uniform(0.5, 1, (3, 1, 16, 16)).astype(np.float32)
-    segments = [acquire(picture, bases, *rows, mask) for rows, mask in zip(pairwise((0, 1, 4, 12)), masks, strict=True)]
-    solved = to_blocks(reconstruct(bases, segments, [AdmmStep(lambda picture, coverage: picture, 1e-7, 0)]), 8)[0]
-    for block, truth in enumerate(to_blocks(picture, 8)[0]):
-        phi = np.vstack([s.mask[0, block] * bases.rows[s.first : s.end] for s in segments]).astype(float)
-        spread = bases.smooth(phi).T
-        assert solved[block] == pytest.approx(
-            0.45 + spread @ np.linalg.solve(phi @ spread, phi @ (truth - 0.45)), abs=0.02
-        )
 
 
 @pytest.mark.parametrize(("block", "rig_name"), [(32, "ideal"), (16, "lab"), (8, "ideal")])

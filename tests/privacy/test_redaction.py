@@ -7,7 +7,7 @@ from spid.bundles.manifests import AdmmStage, PaperManifest, TaskManifest
 from spid.core.errors import CaptureError, Cause
 from spid.core.geometry import CELL, enlarge, shrink
 from spid.privacy.access import Outcome
-from spid.privacy.redaction import Record, redact
+from spid.privacy.redaction import FrameRecord, redact
 
 NO_CELL = ~EVERY_CELL
 FILLED, BLURRED = cells(5, slice(6)), cells(5, slice(6, 16)) | cells(6)
@@ -28,7 +28,7 @@ def task(auc):
 def frame_of(content, filled=NO_CELL, blurred=NO_CELL, masked=NO_CELL, manifest=LADDER, finders=(LADDER,), **settings):
     bundle = Bundle("name", manifest, {}, [(None, finder) for finder in finders])
     outcome = Outcome(filled, masked, blurred, soft_patterns=30)
-    return redact(content, Record(bundle, small_config(**settings), VIEW, outcome, 700, 123, 2.5), 9, 2.7512345678)
+    return redact(content, FrameRecord(bundle, small_config(**settings), VIEW, outcome, 700, 123, 2.5), 9, 2.7512345678)
 
 
 def picture(seed=0, channels=1):
@@ -45,7 +45,7 @@ def test_nothing_of_a_filled_cell_reaches_any_pixel(side, colour):
     one = picture(0, 1 + 2 * colour)
     other = np.where(pixels_of(FILLED), picture(1, len(one)), one)
     config = small_config(colour=colour).model_copy(update={"size": side * VIEW.grid[0]})
-    record = Record(Bundle("", LADDER, {}, []), config, VIEW, Outcome(FILLED, FILLED, BLURRED), 0, 0, 0)
+    record = FrameRecord(Bundle("", LADDER, {}, []), config, VIEW, Outcome(FILLED, FILLED, BLURRED), 0, 0, 0)
     first, second = (redact(content, record, 0, 0) for content in (one, other))
     assert np.array_equal(first.image, second.image)
     assert np.array_equal(first.mask, pixels_of(FILLED, side))

@@ -18,12 +18,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from spid.camera import camera
 from spid.camera.camera import Camera
 from spid.camera.doctor import Doctor
 from spid.core.clock import VirtualClock
 from spid.core.config import Fault, load_config
 from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import CELL, SQUARE, enlarge, shrink
+from spid.core.geometry import CELL, SQUARE, enlarge
 from spid.privacy.mask import MaskGuard
 from spid.sim.scenes import Still, open_scene
 from spid.sim.simulator import Simulator
@@ -49,8 +50,8 @@ def test_the_same_test_fails_when_the_mask_is_not_applied(stand_in, mocker):
 
 
 @pytest.mark.parametrize("colour", [False, True])
-def test_the_face_bundle_holds_and_fills_a_real_face(colour):
-    face = np.s_[44:76, 100:126]
+def test_the_face_bundle_holds_and_fills_a_real_face(colour, mocker):
+    face, redact = np.s_[44:76, 100:126], mocker.spy(camera, "redact")
     with offline_camera("face", colour=colour) as rig:
         rig.show_scene(scene := open_scene(ASTRONAUT, colour))
         evidence, frame = rig.gather_evidence(), rig.take()
@@ -58,9 +59,12 @@ def test_the_face_bundle_holds_and_fills_a_real_face(colour):
     assert (frame.image[face] == 128).all()
     assert frame.mask[face].all()
     assert enlarge(evidence.pitches(), CELL)[face].min() >= 8
-    assert frame.mask.mean() < 0.15
-    errors = shrink(np.square(np.atleast_3d(frame.image).transpose(2, 0, 1) - scene.pixels).mean(axis=0), CELL)
-    assert np.percentile(errors, 70) < 255**2 / 10**2.9  # most cells are better than 29 dB; some are veiled
+    assert frame.mask.mean() < 0.045
+    blurred = enlarge(SQUARE.cell_map(redact.call_args.args[1].outcome.blurred), CELL) & ~frame.mask
+    truth, clear = scene.pixels.transpose(1, 2, 0).squeeze(), ~blurred & ~frame.mask
+    assert psnr(frame.image[clear], truth[clear]) > (31.7 if colour else 29.6)
+    assert 0.01 < blurred.mean() < 0.08
+    assert psnr(frame.image[blurred], truth[blurred]) > 17.5
 
 
 def test_the_face_bundle_reads_nothing_of_the_detail_that_it_holds(mocker):
