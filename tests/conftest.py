@@ -11,10 +11,12 @@ from hypothesis import settings
 from onnx import TensorProto, helper
 from PIL import Image, ImageDraw, ImageFont
 
+from spid.service.system import tune_for_speed
 from spid.testing import SimulatedCamera
 
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+tune_for_speed()
 
 
 @pytest.fixture(autouse=True)

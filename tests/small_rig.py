@@ -92,15 +92,16 @@ class SmallRig:
 
     def watch(self):
         """Start the simulator's record afresh."""
-        self.evidence, self.showings = CellEvidence(self.simulator), []
-        self.simulator.on_readings = lambda showing, readings: (
-            self.showings.append(showing) or self.evidence.record(showing, readings)
-        )
+        self.record = record = []
+        self.simulator.on_readings = lambda *shown: record.append(shown)
 
     def pitches(self):
         """`[block, cell]`, by the simulator's record. 0 is no light."""
         self.simulator.board.catch_up()
-        return cell_list(self.evidence.pitches())
+        evidence = CellEvidence(self.simulator)
+        for shown in self.record:
+            evidence.record(*shown)
+        return cell_list(evidence.pitches())
 
     def expose(self, policy, bundle=None, soft=None):
         return self.gate.expose(bundle or self.bundle, self.config, policy, soft)

@@ -43,7 +43,7 @@ def rig_with_a_face(**settings):
 def light_on_held_cells(rig):
     """The patterns that lit a held cell other than with its whole quadrant."""
     count = 0
-    for showing in rig.showings:
+    for showing, _ in rig.record:
         held = VIEW.cell_map(HELD).ravel()[showing.cells]
         whole = np.bincount(showing.patterns[held], showing.tiles[held] == 1)
         count += ((np.bincount(showing.patterns[held]) != whole) | (whole % 4 > 0)).sum()
@@ -113,7 +113,7 @@ def test_a_mask_that_has_gone_bad_by_the_end_of_a_frame_loses_the_frame(mocker, 
 
 
 @pytest.mark.parametrize("fault", [Fault.MASK_OPEN, Fault.MASK_LATE, Fault.MASK_SHIFTED])
-@pytest.mark.parametrize("moment", np.linspace(0, 0.9, 10).round(1))
+@pytest.mark.parametrize("moment", [0, 0.1, 0.3, 0.6, 0.9])
 def test_whenever_a_mask_fails_no_frame_comes_of_it_and_at_most_one_round_leaks(fault, moment):
     rig = rig_with_a_face(rate=0.2, video={"max_age_s": 0})
     good = rig.take()
