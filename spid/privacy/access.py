@@ -153,7 +153,8 @@ class LadderAccess(Access):
 
     def sitting_out(self, order: Order) -> Bools:
         """`[block]`: the one, if any, that should wait a round to be the mask's witness. That saves a second mask."""
-        return self._mask.sitting_out(order.cells, order.patterns)
+        with self._latch:
+            return self._mask.sitting_out(order.cells, order.patterns)
 
     def measure(self, order: Order, tail: Bools | bool = False) -> None:
         """Play one round, and set new limits by what it finds. The `tail`, `[block, plane]`, plays on meanwhile.

@@ -232,6 +232,8 @@ def test_access_ends_with_its_frame():
     kept, _ = rig.expose(lambda access: access)
     with pytest.raises(CaptureError, match="after its frame"):
         up_to(kept, 1)
+    with pytest.raises(CaptureError, match="after its frame"):
+        kept.sitting_out(order(EVERY_CELL, 1))
     assert_refused(rig, lambda access: access.close(), "after its frame")
     assert (rig.pitches() == 32).all()
 
@@ -381,6 +383,13 @@ def test_the_papers_policy_is_free_but_for_the_zones_and_its_own_mask():
     assert np.array_equal(rig.pitches() == 1, (cells(4) & ~ZONED) | cells(FACE, slice(8, 16)))
     assert np.array_equal(record.outcome.filled, ZONED)
     assert np.array_equal(record.outcome.masked, ZONED | cells(FACE, slice(8)))
+
+
+def test_the_papers_policy_relies_on_no_mask_once_the_light_has_gone():
+    rig = SmallRig()
+    assert rig.expose(lambda access: access.can_mask, PAPER)[0]
+    rig.show(0 * texture())
+    assert not rig.expose(lambda access: access.can_mask, PAPER)[0]
 
 
 def test_real_valued_patterns_keep_out_of_the_zones_and_off_a_real_rig():

@@ -1,5 +1,7 @@
 """A mask that fails is found by light, before it is relied on or else before the frame is published."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from small_rig import EVERY_CELL, VIEW, SmallRig, cells, order, texture
@@ -8,7 +10,9 @@ from spid.camera.assembly import open_gate
 from spid.core.config import Fault
 from spid.core.errors import CaptureError, Cause
 from spid.core.geometry import BLOCK, enlarge
+from spid.privacy.gate import Gate
 from spid_drivers.dmd import Dmd
+from spid_drivers.rig import DeviceRig
 
 FACE = 5
 HELD = cells(FACE, slice(8))
@@ -183,3 +187,61 @@ def test_a_good_mask_raises_no_alarm_in_noise():
     rig = rig_with_a_face(rig="lab", rate=0.2, video={"max_age_s": 0})
     assert all(rig.take().header["anonymized"] for _ in range(5))
     assert not light_on_held_cells(rig)
+
+
+class Audited(DeviceRig):
+    """Fails unless the patterns on the held block lie between two readings of a true witness."""
+
+    def __init__(self, devices, bright):
+        super().__init__(devices)
+        self.bright, self.relied = bright, 0
+        self.before = self.mask = ~EVERY_CELL
+        self.seen_dark = self.owed = False
+
+    def set_mask(self, chosen):
+        assert not self.owed, "no witness was read after the last patterns"
+        self.before, self.mask, self.seen_dark = self.mask, chosen.copy(), False
+        super().set_mask(chosen)
+
+    def start(self, runs, control=None):
+        witnesses = self.bright & self.before.all(axis=1) & ~self.mask.any(axis=1)
+        pending = super().start(runs, control)
+        for number, (shapes, blocks) in enumerate(runs):
+            if ((blocks == FACE) & (shapes > 0)).any():
+                assert self.seen_dark, "the mask was relied on before its witness was read"
+                self.owed, self.relied = True, self.relied + 1
+            if len(shapes) and shapes[-1] == 0 and witnesses[blocks[-1]]:
+                self.owed, pending[number] = False, partial(self._witnessed, pending[number])
+        return pending
+
+    def _witnessed(self, pending):
+        self.seen_dark = True
+        return pending()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_mask_has_a_witness_that_is_bright_and_was_open_before(seed):
+    rng = np.random.default_rng(seed)
+    bright = np.isin(np.arange(12), rng.choice(12, [2, 2, 3, 9][seed % 4], replace=False))
+    bright[FACE] |= seed % 3 == 0
+    rig = SmallRig(texture() // enlarge(np.where(bright, 1, 5).astype(np.uint8).reshape(3, 4), BLOCK))
+    rig.safe[HELD], rig.gate = 0, Gate(audited := Audited(rig.devices, bright))
+
+    def policy(access):
+        for level in (1, 2, 2, 3, 3, 3, 3, 3):
+            busy = (rng.random(12) < rng.choice([0, 0.5, 1])) | (np.arange(12) == FACE)
+            wanted = (access.limits >= level) & busy[:, None] & ((level < 2) | (rng.random((12, 16)) < 0.9))
+            access.measure(order(wanted, level), rng.random(64) < 0.3)
+
+    rig.expose(policy)
+    assert audited.relied >= 8
+
+
+def test_a_block_sits_out_only_where_that_saves_a_mask():
+    def policy(access):
+        whole = access.sitting_out(order(EVERY_CELL, 1)).any()
+        return whole, access.sitting_out(order(~HELD, 1)).sum()
+
+    assert SmallRig().expose(policy)[0] == (False, 1)
+    few = texture() * enlarge((np.arange(12) < 7).reshape(3, 4), BLOCK)
+    assert SmallRig(few).expose(policy)[0] == (False, 0)

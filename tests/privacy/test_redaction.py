@@ -62,9 +62,10 @@ def test_a_blurred_cell_shows_only_means_and_the_rest_is_untouched():
     assert np.array_equal(image[~inside], np.rint(255 * content[0])[~inside])
 
 
-def test_blurring_keeps_a_flat_picture_flat_beside_a_filled_cell():
-    image = frame_of(np.full((1, *VIEW.shape), 0.8, np.float32), FILLED, BLURRED).image
-    assert np.array_equal(image, np.where(pixels_of(FILLED), 128, 204))
+def test_blurring_keeps_a_flat_colour_flat_beside_a_filled_cell():
+    content = np.ones((3, *VIEW.shape), np.float32) * np.float32([0.8, 0.2, 0.4])[:, None, None]
+    image = frame_of(content, FILLED, BLURRED, colour=True).image
+    assert np.array_equal(image, np.where(pixels_of(FILLED)[..., None], 128, [204, 51, 102]))
 
 
 def test_the_header_comes_from_the_record():
