@@ -1,7 +1,7 @@
 """Reading validated documents, and writing files that are whole or absent."""
 
-import os
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -65,14 +65,24 @@ def read_document[Document: BaseModel](
 
 def write_whole(path: Path, data: bytes) -> None:
     """Replace `path` in one step, so that a kill or a full disk never leaves half a file."""
-    partial = path.with_name(f".spid-{os.getpid()}.partial")
+    write_together({path: data})
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """As `write_whole`, for files that belong together: they appear in order, once all of them have been written."""
+    partials = {path: path.with_name(f".spid-{secrets.token_hex(8)}.partial") for path in contents}
+    placed = []
     try:
-        partial.write_bytes(data)
-        partial.replace(path)
+        for path, partial in partials.items():
+            partial.write_bytes(contents[path])
+        for path, partial in partials.items():
+            placed.append(partial.replace(path))
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        partial.unlink(missing_ok=True)
+        if len(placed) < len(contents):
+            for leftover in (*placed, *partials.values()):
+                leftover.unlink(missing_ok=True)
 
 
 def make_folder(folder: Path) -> None:
