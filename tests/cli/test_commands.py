@@ -11,7 +11,7 @@ from helpers import ASTRONAUT, COFFEE, assert_refused, spid, wait_until
 from PIL import Image
 
 from spid.client.subscriber import Subscriber
-from spid.testing import SimulatedCamera
+from spid.testing import SimulatedCamera, playlist
 
 
 def names(folder):
@@ -80,6 +80,21 @@ def test_capture_overwrites_neither_a_scene_nor_another_frame(tmp_path):
 )
 def test_a_mistake_gets_one_message(tmp_path, arguments, words):
     assert_refused(spid(*arguments, cwd=tmp_path), words)
+
+
+@pytest.mark.parametrize("whole", [[], [COFFEE]], ids=["first", "second"])
+def test_a_bad_file_stops_the_daemon_with_one_message(tmp_path, quick, whole):
+    (tmp_path / "z.jpg").write_bytes(COFFEE.read_bytes()[:9000])
+    for path in whole:
+        shutil.copy(path, tmp_path)
+    assert_refused(spid("run", "--sim", tmp_path, *(f"--{name}={value}" for name, value in quick.items())), "z.jpg")
+
+
+def test_a_scene_is_decoded_once(quick, mocker):
+    opened = mocker.spy(playlist, "open_scene")
+    with SimulatedCamera(COFFEE, **quick) as camera:
+        wait_until(lambda: camera.command("status")["frames"] > 1)
+    assert opened.call_count == 1
 
 
 def test_real_hardware_is_never_replaced_by_the_simulator(tmp_path):
