@@ -6,12 +6,13 @@ import sys
 import numpy as np
 import zmq
 
-socket = zmq.Context().socket(zmq.SUB)
-socket.rcvhwm = 2  # never CONFLATE: it would drop the header
+socket = zmq.Context().socket(zmq.SUB)  # set neither RCVHWM, which keeps old frames, nor CONFLATE, which drops headers
 socket.subscribe(b"")
 socket.connect(sys.argv[1])
 while True:
-    devices, pixels = socket.recv_multipart()
-    header = json.loads(devices)
+    head, pixels = socket.recv_multipart()
+    while socket.poll(0):  # skip to the newest
+        head, pixels = socket.recv_multipart()
+    header = json.loads(head)
     image = np.frombuffer(pixels, header["dtype"]).reshape(header["shape"])
     print(header["seq"], image.shape)
