@@ -2,17 +2,22 @@
 
 import json
 import re
+import select
 import subprocess
 import sys
+import time
 import tomllib
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 import zmq
 from helpers import wait_until
 
+from spid.client.wire import make_frame
 from spid.core.config import Config, Fault
+from spid.service.publisher import Publisher
 from spid.testing import SimulatedCamera, free_endpoint
 
 ROOT = Path(__file__).parents[1]
@@ -23,7 +28,7 @@ EXAMPLES = ROOT / "docs/examples"
 @contextmanager
 def example(name, *arguments):
     with subprocess.Popen(
-        [sys.executable, "-u", EXAMPLES / name, *arguments], stdout=subprocess.PIPE, text=True
+        [sys.executable, "-u", EXAMPLES / name, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
         try:
             yield process
@@ -35,6 +40,32 @@ def test_each_subscriber_example_gets_frames(camera):
     for name in ("blocking.py", "with_asyncio.py", "with_pyzmq.py", "with_imagezmq.py", "detect_people.py"):
         with example(name, camera.endpoint) as process:
             assert "(256, 256)" in process.stdout.readline(), name
+
+
+@pytest.mark.parametrize(("name", "blue"), [("with_pyzmq.py", 2), ("with_imagezmq.py", 0)])
+def test_a_slow_program_built_on_an_example_gets_the_newest_frame_in_its_librarys_colours(tmp_path, name, blue):
+    """Its work is to wait for a line, and each frame's number is its blue."""
+    text = (EXAMPLES / name).read_text() + f"    print('blue', image[0, 0, {blue}]); input()\n"
+    (tmp_path / name).write_text(text)
+
+    def send(number):
+        image = np.full((32, 32, 3), (255, 255, number), np.uint8)
+        publisher.send(make_frame(image, np.eye(32, dtype=bool), msg="spid", seq=number))
+
+    def work():
+        return next(int(line.split()[1]) for line in process.stdout if line.startswith("blue"))
+
+    with (
+        closing(Publisher(endpoint := free_endpoint(), None)) as publisher,
+        example(tmp_path / name, endpoint) as process,
+    ):
+        wait_until(lambda: send(0) or select.select([process.stdout], [], [], 0)[0])
+        assert work() == 0
+        for number in range(1, 101):
+            send(number)
+            time.sleep(0.01)
+        print(file=process.stdin, flush=True)
+        assert work() > 50
 
 
 def test_the_proxy_gathers_two_cameras(camera, quick):

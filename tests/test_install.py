@@ -1,18 +1,22 @@
-"""spid as its users set it up: by the Makefile, from the wheel, and as a client alone."""
+"""spid as its users set it up: by the Makefile, from the wheel, as a client alone, and as a service."""
 
 import json
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
+import tempfile
 import zipfile
 from pathlib import Path
 
+import psutil
 import pytest
-from helpers import assert_refused, spid_json
+from helpers import COFFEE, assert_refused, spid_json, wait_until
 
 from spid.testing import SimulatedCamera
 
@@ -172,3 +176,111 @@ def test_make_installs_once_and_passes_options_on(tmp_path, make, target, instal
     assert f"--python {WANTED_PYTHON} " in venv
     assert install.endswith(f"--editable {installed}")
     assert commands() == [last] == [f"{command} -k 1"]
+
+
+NAMESPACES = ["--pid", "--mount", "--net", "--uts", "--ipc", "--cgroup"]
+
+
+@pytest.fixture
+def cgroup():
+    """A new cgroup below this process's own."""
+    mounts = [part.mountpoint for part in psutil.disk_partitions(all=True) if part.fstype == "cgroup2"]
+    own = re.search(r"(?m)^0::/(.*)", Path("/proc/self/cgroup").read_text())
+    if not (mounts and own) or run("unshare", *NAMESPACES, "--fork", "true", check=False).returncode:
+        pytest.skip("new namespaces are not allowed here")
+    try:
+        path = Path(tempfile.mkdtemp(prefix="spid-test-", dir=Path(mounts[0], own[1])))
+    except OSError as error:
+        pytest.skip(f"a new cgroup is not allowed here: {error}")
+    path.chmod(0o755)
+    yield path
+    wait_until(lambda: "populated 0" in (path / "cgroup.events").read_text())
+    for folder, _, _ in path.walk(top_down=False):
+        folder.rmdir()
+
+
+@pytest.fixture
+def machine(tmp_path, cgroup, program):
+    """Runs shell commands on a throw-away copy of this machine, whose first process is systemd."""
+    program("systemctl")
+    boot = [ROOT / "tests/service/boot.sh", tmp_path, Path(sys.base_prefix).resolve(), sysconfig.get_path("purelib")]
+    enter = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', cgroup]
+
+    def shell(script, user="root", check=True):
+        become = ["setpriv", "--reuid", user, "--regid", user, "--init-groups"]
+        environment = ["env", "-i", "PATH=/opt/spid/bin:/usr/sbin:/usr/bin:/sbin:/bin"]
+        inside = ["nsenter", *NAMESPACES, "--root", "--wd", "--target", first.pid]
+        return run(*inside, *environment, *become, "bash", "-ec", script, check=check)
+
+    with subprocess.Popen([*enter, "unshare", *NAMESPACES, "--kill-child", *boot], stdin=subprocess.DEVNULL) as outer:
+        try:
+            (first,) = wait_until(psutil.Process(outer.pid).children)
+            wait_until(lambda: first.name() == "systemd")
+            wait_until(lambda: shell("systemctl is-active basic.target", check=False).returncode == 0)
+            yield shell
+        finally:
+            outer.kill()
+
+
+def test_the_service_under_a_real_systemd(tmp_path, wheel, stand_in, machine):
+    shutil.unpack_archive(wheel, tmp_path / "spid", "zip")
+    shutil.copytree(stand_in, tmp_path / "model")
+    shutil.copy(COFFEE, tmp_path / "scene.jpg")
+    (tmp_path / "drop-in").write_text(
+        "[Service]\nExecStart=\nExecStart=/opt/spid/bin/python -I -m spid run --config /etc/spid/spid.toml"
+        " --sim /opt/scene.jpg\nWatchdogSec=5\nRestartSec=0\nStandardOutput=append:/run/spid.log\n"
+        "ExecStopPost=/bin/echo ended by ${SERVICE_RESULT}\n"
+    )
+    machine(f"""
+        for library in /srv/python/lib/libpython3.*.so.*; do [ ! -e $library ] || cp $library /usr/lib; done
+        /srv/python/bin/python{WANTED_PYTHON} -m venv --without-pip /opt/spid
+        cd /opt/spid/lib/python*/site-packages && cp -r /srv/test/spid/* . && echo /srv/libraries > libraries.pth
+        cp -r /srv/test/model /srv/test/scene.jpg /opt && chmod -R a+rX /opt/spid /opt/model /opt/scene.jpg
+        python -m compileall -q spid spid_drivers
+        cp -a /opt/spid /root/spid-in-home""")
+    hidden = machine("/root/spid-in-home/bin/python -m spid install-service", check=False)
+    assert_refused(hidden, "may not read /root")
+
+    # An earlier installation has given the key to the subscribers' group.
+    machine("""
+        groupadd -f -r spid && useradd -U -G spid viewer && useradd -U stranger
+        mkdir /etc/spid && cd /etc/spid && printf 'model = "/opt/model"\\nrig = "ideal"\\nrate = 0.03\\n' > spid.toml
+        python -m spid keys camera && chgrp spid camera.key_secret && chmod 640 camera.key_secret
+        printf 'curve = { secret_key = "camera.key_secret", clients = "." }' > remote.toml""")
+    shared = machine("python -m spid run --sim /opt/scene.jpg --config /etc/spid/remote.toml", check=False)
+    assert_refused(shared, "every subscriber can read")
+    machine("""
+        python -m spid install-service
+        install -D -m 644 /srv/test/drop-in /etc/systemd/system/spid.service.d/test.conf
+        systemctl daemon-reload && systemctl start spid || { cat /run/spid.log; exit 1; }""")
+
+    def unit(name):
+        return machine(f"systemctl show --value -p {name} spid").stdout.strip()
+
+    def command(name, **options):
+        return machine(f"python -m spid {name} --json", **options)
+
+    frame = "python -c 'import spid; print(spid.Subscriber().receive({}).header[\"msg\"])'"
+    assert machine(frame.format(60), "viewer").stdout == "spid\n"
+    assert "join the group spid" in machine(frame.format(0), "stranger", check=False).stderr
+    assert_refused(command("pause", user="viewer", check=False), "no permission", status=1)
+    reach = "find /etc/spid /run/spid /var/lib/spid /var/cache/spid -readable -o -writable"
+    assert machine(reach, "viewer", check=False).stdout.split() == ["/run/spid", "/run/spid/frames"]
+    machine("test -r /etc/spid/camera.key_secret && ! test -w /etc/spid/spid.toml", "spid")
+
+    machine("echo 'name = \"door\"' >> /etc/spid/spid.toml && systemctl reload spid")
+    assert machine(frame.format(60), "viewer").stdout == "door\n"
+    assert machine("echo 'size = 128' >> /etc/spid/spid.toml; systemctl reload spid", check=False).returncode
+    machine("sed -i /size/d /etc/spid/spid.toml")
+
+    assert json.loads(command("pause").stdout)["state"] == "paused"
+    machine(f"kill -STOP {unit('MainPID')}")
+    wait_until(lambda: unit("NRestarts") == "1" and unit("SubState") == "running", 120)
+    assert "ended by watchdog" in machine("cat /run/spid.log").stdout
+    assert unit("StatusText") == "paused"
+    status = json.loads(command("status").stdout)
+    assert (status["state"], status["frames"]) == ("paused", 0)
+    command("resume")
+    assert machine(frame.format(60), "viewer").stdout == "door\n"
+    machine("systemctl stop spid")
+    assert unit("Result") == "success"

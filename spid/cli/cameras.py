@@ -113,7 +113,7 @@ def run(
         if sim is None:
             refuse_without_sim(rig=rig)
             settings = read()
-            _serve(Daemon(settings, Vendors.real(settings), read, FrameHooks()), frames)
+            _serve(Daemon(settings, Vendors.real(settings), read, FrameHooks(), store_pause=True), frames)
             return
 
         from spid.sim.simulator import Simulator
@@ -121,7 +121,7 @@ def run(
         from spid.testing.playlist import Playlist
 
         simulator = Simulator(read(), Clock())
-        _serve(simulated_daemon(simulator, read, Playlist([sim], simulator)), frames)
+        _serve(simulated_daemon(simulator, read, Playlist([sim], simulator), store_pause=True), frames)
 
 
 @app.command()

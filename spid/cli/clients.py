@@ -30,10 +30,13 @@ def _endpoint(endpoint: str | None, config: Path | None) -> str:
 def _line(frame: Frame) -> str:
     header = frame.header
     facts = [f"{label} {chance:.0%}" for label, chance in frame.predictions.items()]
+    if frame.image.size:
+        if "targets" in header:  # an older camera does not say
+            facts.append(f"hides {' and '.join(header['targets']) or 'nothing'}")
+        facts.append(f"{frame.mask.mean():.0%} masked")
     if not header["anonymized"]:
         facts.append("NOT anonymized")
-    privacy = ", ".join(facts or [f"{frame.mask.mean():.0%} masked"])
-    return printable(f"{header['msg']} frame {header['seq']}: {header['duration_s']:.2f} s, {privacy}")
+    return printable(f"{header['msg']} frame {header['seq']}: {header['duration_s']:.2f} s, {', '.join(facts)}")
 
 
 def _viewer(as_json: bool, as_text: bool, stack: ExitStack) -> Callable[[Frame], None]:
@@ -83,7 +86,7 @@ def watch(
                 if movie and frame.image.size:
                     movie.add(frame)
                 show(frame)
-        except ValueError, KeyError:
+        except ValueError, KeyError, TypeError:
             raise InputError(f"{endpoint} sends something other than spid frames; check the endpoint") from None
 
 
@@ -91,11 +94,12 @@ def _add_control_command(command: str, text: str) -> None:
     @app.command(command, help=text)
     def control(endpoint: Endpoint = None, config: ConfigFile = None, as_json: Json = False) -> None:
         status = ask(control_address(_endpoint(endpoint, config)), command)
-        report(status if as_json or command == "status" else {"state": status["state"]}, as_json)
+        brief = ["state", "last_error"] if status["state"] == "recovering" else ["state"]
+        report(status if as_json or command == "status" else {key: status[key] for key in brief}, as_json)
 
 
 _add_control_command("status", "Show the state of a running daemon.")
-_add_control_command("pause", "Darken the DMD and stop taking frames.")
+_add_control_command("pause", "Darken the DMD, and take no frame until `spid resume`, even after a restart.")
 _add_control_command("resume", "Take frames again after a pause.")
 _add_control_command("reload", "Have the daemon read its configuration again. A bad one changes nothing.")
 

@@ -1,7 +1,11 @@
-"""The control socket: one word on a line goes in, and one line of JSON comes back."""
+"""The control socket: one word on a line goes in, and one line of JSON comes back.
+
+A socket file is kept from subscribers by its mode. A port has none, so there the word follows a token from a file.
+"""
 
 import asyncio
 import json
+import secrets
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable
@@ -10,6 +14,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from spid.core.addresses import runtime_folder
 from spid.core.errors import InputError, SpidError
 from spid.service.publisher import claim_socket_file
 from spid.service.serving import RateLimit
@@ -29,19 +34,27 @@ def _family_and_name(address: Address) -> tuple[socket.AddressFamily, str | tupl
     return socket.AF_INET, address
 
 
+def _token_file(port: int) -> Path:
+    return runtime_folder() / f"{port}.token"
+
+
 @asynccontextmanager
 async def control_server(address: Address, submit: Callable[[str], Future[Reply]]) -> AsyncIterator[None]:
     """Serve the commands that `submit` carries out."""
     limit = RateLimit(_REQUESTS_PER_S)
+    token = b"" if isinstance(address, Path) else secrets.token_hex(16).encode()
     open_links: set[asyncio.StreamWriter] = set()
 
     async def answer(reader: asyncio.StreamReader) -> Reply:
         if not limit.admits() or len(open_links) > _MOST_CONNECTIONS:
             return {"error": "too many requests; try again in a second"}
         try:
-            command = (await asyncio.wait_for(reader.readline(), _REQUEST_S)).strip().decode()
+            line = await asyncio.wait_for(reader.readline(), _REQUEST_S)
         except TimeoutError, ValueError:
-            command = ""
+            line = b""
+        if not secrets.compare_digest(line[: len(token)], token):
+            return {"error": "no permission to control this camera; run this as the daemon's user"}
+        command = line[len(token) :].strip().decode(errors="replace")
         if command not in COMMANDS:
             return {"error": f"send one of {', '.join(COMMANDS)} on a line"}
         try:
@@ -67,6 +80,9 @@ async def control_server(address: Address, submit: Callable[[str], Future[Reply]
         listener.bind(name)
         if isinstance(address, Path):
             address.chmod(0o600)  # subscribers may share the folder, but not the control of the camera
+        else:
+            _token_file(address[1]).touch(0o600)
+            _token_file(address[1]).write_bytes(token)
         server = await asyncio.start_server(serve, sock=listener, limit=_LONGEST_REQUEST)
         yield
         server.close()
@@ -75,16 +91,22 @@ async def control_server(address: Address, submit: Callable[[str], Future[Reply]
 def ask(address: Address, command: str) -> Reply:
     """Send a command, and give the daemon's status once it has been carried out."""
     family, name = _family_and_name(address)
+    token = b""
+    if isinstance(address, tuple):
+        with suppress(OSError):
+            token = _token_file(address[1]).read_bytes()
     try:
         with socket.socket(family) as link:
             link.settimeout(_REPLY_S)
             link.connect(name)
             with suppress(BrokenPipeError):  # a refusal can come before the request
-                link.sendall(f"{command}\n".encode())
+                link.sendall(token + f"{command}\n".encode())
             with link.makefile("rb") as lines:
                 reply: Reply = json.loads(lines.readline(1 << 20))
     except PermissionError:
         raise SpidError(f"no permission for {address}; run this as the daemon's user or as root") from None
+    except TimeoutError:
+        raise SpidError(f"the daemon at {address} has not carried that out in {_REPLY_S} s; see its log") from None
     except OSError, ValueError:
         raise SpidError(f"no daemon answers at {address}; start it, or name its --endpoint or --config") from None
     if "error" in reply:

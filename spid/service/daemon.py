@@ -1,10 +1,10 @@
 """The daemon: takes frames and publishes them until it is told to stop."""
 
-import queue
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 import structlog
 
@@ -14,10 +14,13 @@ from spid.client.wire import Frame
 from spid.core.addresses import control_address, own_endpoint, predictions_endpoint
 from spid.core.config import Config
 from spid.core.errors import CaptureError, InputError, SpidError
-from spid.service.control import Reply, control_server
+from spid.service.access import refuse_shared_secrets
+from spid.service.commands import Change, Commands
+from spid.service.control import control_server
 from spid.service.health import Health
+from spid.service.pausing import StoredPause
 from spid.service.publisher import Publisher
-from spid.service.reloading import check_reload
+from spid.service.reloading import Settings, check_reload
 from spid.service.serving import in_thread
 from spid.service.system import Notifier
 from spid_drivers.devices import Vendors
@@ -51,13 +54,30 @@ class _InterruptedError(Exception):
 class Daemon:
     """`run` drives the camera on the calling thread. Other threads and signal handlers use `submit` and `stop`.
 
-    starting -> running <-> recovering; running and recovering <-> paused. The watchdog is fed only by the loop.
+    starting -> running <-> recovering; any of them -> paused -> starting. The watchdog is fed only by the loop.
+
+    Args:
+        config: The configuration to start with.
+        vendors: The libraries beneath the drivers.
+        reread: Gives the configuration again, for a reload.
+        hooks: Told of each frame.
+        store_pause: Whether a pause is kept in the state folder, and so outlasts the process.
     """
 
-    def __init__(self, config: Config, vendors: Vendors, reread: Callable[[], Config], hooks: FrameHooks) -> None:
+    def __init__(
+        self,
+        config: Config,
+        vendors: Vendors,
+        reread: Callable[[], Config],
+        hooks: FrameHooks,
+        store_pause: bool = False,
+    ) -> None:
         if config.paper.fresh:
             raise InputError("fresh patterns add up to a picture of a face, so the daemon has none; unset paper.fresh")
-        self.config = config
+        refuse_shared_secrets(config)
+        self._settings = Settings.of(config)
+        if config.curve and self._settings.keys and not self._settings.keys.clients:
+            raise InputError(f"{config.curve.clients} holds no .key file; copy each client's public key there")
         self.endpoint = config.endpoint or own_endpoint()
         self._predictions = predictions_endpoint(self.endpoint) if is_task(config.model) else None
         self.health = Health()
@@ -67,64 +87,61 @@ class Daemon:
         self._reread = reread
         self._hooks = hooks
         self._notifier = Notifier()
-        self._requests: queue.SimpleQueue[tuple[Config | bool, Future[Reply]]] = queue.SimpleQueue()
+        self._stored_pause = StoredPause(self.endpoint) if store_pause else None
+        self._commands = Commands(self.health, self._stored_pause, self._reread_and_check)
+        self.submit = self._commands.submit
         self._stopping = False
         self._camera: Camera | None = None
         self._developing: Future[None] | None = None
+        self._withdraw_from_web: Callable[[], object] = lambda: None
 
     def stop(self) -> None:
         """Have `run` return soon, with the DMD dark."""
         self._stopping = True
 
-    def submit(self, command: str) -> Future[Reply]:
-        """Start a control command. Its result is the status once the command is in force.
-
-        Raises:
-            InputError: For a reload that is refused.
-        """
-        done: Future[Reply] = Future()
-        done.set_running_or_notify_cancel()
-        settled, paused = self._requests.empty(), self.health.state == "paused"
-        if command == "reload" and (config := self._checked_config()) != self.config:
-            self._requests.put((config, done))
-        elif command in ("pause", "resume") and not (settled and paused == (command == "pause")):
-            self._requests.put((command == "pause", done))
-        else:
-            done.set_result(self.health.status())
-        return done
-
     def run(self, frames: int | None = None) -> None:
         """Serve until `stop`, or until so many frames are published."""
         with ExitStack() as stack, suppress(_InterruptedError):
-            publisher = Publisher(self.endpoint, self.config.curve)
-            stack.callback(publisher.close)
-            if self._predictions:  # the frames' socket stays bound and silent, so that no other daemon takes it
-                publisher = Publisher(self._predictions, self.config.curve)
-                stack.callback(publisher.close)
-            address = control_address(self.endpoint, serving=True)
-            stack.enter_context(in_thread("spid-control", control_server(address, self.submit)))
-            if self.config.web.port is not None:
-                from spid.service.web import web_server  # slow to import, and usually off
-
-                self.page = stack.enter_context(
-                    in_thread("spid-web", web_server(self.config.web, self.health, self._hooks.explanation))
-                )
-            self._camera = camera = stack.enter_context(Camera(self.config, self._vendors, self._on_progress))
+            self._open_sockets(stack)
+            stack.callback(self._end)
+            self._camera = camera = stack.enter_context(Camera(self._settings.config, self._vendors, self._on_progress))
             stack.callback(self._notifier.send, "STOPPING=1")
             publishing = stack.enter_context(ThreadPoolExecutor(1, "spid-publishing"))
             publishing.submit(self._describe, camera).result()  # which also starts its thread
-            self.health.resumed(camera.devices.clock.now(), camera.devices.display_s)
             log.info("ready", **self.health.facts)
-            self._notifier.send("READY=1", "STATUS=running")
+            if self.health.state == "paused":
+                log.warning("still paused; `spid resume` starts the camera")
+            else:
+                self.health.starting(camera.devices.clock.now(), camera.devices.display_s)
+            self._notifier.send("READY=1", f"STATUS={self.health.state}")
             self.on_ready()
             while self.health.frames != frames:
                 self._attend(camera)
-                self._take(camera, publisher, publishing)
+                self._take(camera, publishing)
                 if frames and self.health.frames + 1 >= frames:
                     self._wait_for_publishing(camera)
         log.info("stopped")
 
-    def _take(self, camera: Camera, publisher: Publisher, publishing: ThreadPoolExecutor) -> None:
+    def _open_sockets(self, stack: ExitStack) -> None:
+        config, keys = self._settings.config, self._settings.keys
+        self._publisher = stack.enter_context(closing(Publisher(self.endpoint, keys)))
+        if self._predictions:  # the frames' socket stays bound and silent, so that no other daemon takes it
+            self._publisher = stack.enter_context(closing(Publisher(self._predictions, keys)))
+        if self._stored_pause and self._stored_pause.is_set():
+            self.health.state = "paused"
+        address = control_address(self.endpoint, serving=True)
+        stack.enter_context(in_thread("spid-control", control_server(address, self.submit)))
+        if config.web.port is not None:
+            from spid.service.web import web_server  # slow to import, and usually off
+
+            server = web_server(config.web, self.health, self._hooks.explanation)
+            self.page, self._withdraw_from_web = stack.enter_context(in_thread("spid-web", server))
+
+    def _end(self) -> None:
+        self.health.state = "stopped"
+        self._commands.close()
+
+    def _take(self, camera: Camera, publishing: ThreadPoolExecutor) -> None:
         """Measure a frame, and leave it to be developed and published while the next is measured."""
         self._hooks.before_frame()
         try:
@@ -134,21 +151,28 @@ class Daemon:
                 self._describe(camera)
                 self._wait_for_publishing(camera)
         except _InterruptedError:
+            self.health.interrupted += 1
             return
         except CaptureError as error:
             self._drop(camera, error)
             return
         self._hooks.after_exposure(camera.seq - 1)
         self._developing = publishing.submit(
-            self._publish, develop, publisher, camera.devices.clock.now(), camera.devices.display_s
+            self._publish, develop, camera.devices.clock.now(), camera.devices.display_s
         )
 
-    def _publish(self, develop: Callable[[], Frame], publisher: Publisher, now_s: float, display_s: float) -> None:
-        publisher.send(frame := develop())
-        if self.health.state == "recovering":
-            log.info("recovered", seq=frame.header["seq"])
-            self._notifier.send("STATUS=running")
+    def _publish(self, develop: Callable[[], Frame], now_s: float, display_s: float) -> None:
+        frame, state = develop(), self.health.state
+        if self._commands.waiting:  # it was measured under what the operator is changing
+            self.health.interrupted += 1
+            return
+        self._publisher.send(frame)
         self.health.published(frame, now_s, display_s)
+        if state == "recovering":
+            log.info("recovered", seq=frame.header["seq"])
+        if state != "running":
+            self._notifier.send("STATUS=running")
+        self._commands.reply_to_resumes()
         self._hooks.after_frame(frame)
 
     def _wait_for_publishing(self, camera: Camera) -> None:
@@ -165,16 +189,17 @@ class Daemon:
             raise error
         self.health.dropped(error)
         self._notifier.send(f"STATUS=recovering: {error}")
+        self._commands.reply_to_resumes()
 
     def _attend(self, camera: Camera) -> None:
-        """Between frames, with the DMD dark: carry out requests, and wait while paused or resting."""
+        """Between frames, with the DMD dark: carry out commands, and wait while paused or resting."""
         clock = camera.devices.clock
         rested = clock.now() + camera.rest_s
         while not self._stopping:
             self._notifier.ping()
-            if not self._requests.empty():
+            if self._commands.waiting:
                 self._wait_for_publishing(camera)
-                self._carry_out(camera, *self._requests.get())
+                self._commands.carry_out(partial(self._apply, camera))
             elif self.health.state == "paused":
                 time.sleep(_WAKE_S)
             elif (left_s := rested - clock.now()) > 1e-6:
@@ -183,57 +208,75 @@ class Daemon:
                 return
         raise _InterruptedError
 
-    def _carry_out(self, camera: Camera, request: Config | bool, done: Future[Reply]) -> None:
-        if isinstance(request, Config):
-            try:
-                check_reload(self.config, request)  # again, for an earlier reload may have come in between
-            except SpidError as error:
-                done.set_exception(error)
-                return
+    def _apply(self, camera: Camera, change: Change) -> SpidError | None:
+        if isinstance(change, Settings):
+            return self._reload(camera, change)
+        if change == "pause":
+            camera.halt()
+            self._withdraw()
+            self.health.state = "paused"
+        elif self.health.state == "paused":
+            self.health.starting(camera.devices.clock.now(), camera.devices.display_s)
+        self._notifier.send(f"STATUS={self.health.state}")
+        log.info(f"{change}d")
+        return None
+
+    def _reload(self, camera: Camera, settings: Settings) -> SpidError | None:
+        try:
+            self._check(settings)  # again, for the camera may be new, or an earlier reload may have come in between
+        except SpidError as error:
+            log.error("reload refused", reason=str(error))
+            return error
+        if settings != self._settings:
             self._notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
-            camera.change(request)
-            self.config = request
+            camera.change(settings.config)
+            self._settings = settings
+            self._withdraw()
             self._describe(camera)
             self._notifier.send("READY=1")
             log.info("reloaded")
-        else:
-            if request:
-                camera.halt()
-                self.health.state = "paused"
-            else:
-                self.health.resumed(camera.devices.clock.now(), camera.devices.display_s)
-            self._notifier.send(f"STATUS={self.health.state}")
-            log.info("paused" if request else "resumed")
-        done.set_result(self.health.status())
+        return None
 
-    def _checked_config(self) -> Config:
+    def _withdraw(self) -> None:
+        """Take the frames so far out of every output."""
+        self.health.frame = None
+        self._publisher.hang_up(self._settings.keys)
+        self._withdraw_from_web()
+
+    def _check(self, settings: Settings) -> None:
+        check_reload(self._settings, settings)
+        if self._camera:
+            self._camera.check(settings.config)
+
+    def _reread_and_check(self) -> tuple[Settings, bool]:
         try:
-            config = self._reread()
-            check_reload(self.config, config)
+            self._check(settings := Settings.of(self._reread()))
         except SpidError as error:
             log.error("reload refused", reason=str(error))
             raise
-        return config
+        return settings, settings != self._settings
 
     def _on_progress(self) -> None:
         self._notifier.ping()
+        self._commands.reply_to_resumes()
         spoilt = self._developing and self._developing.done() and self._developing.exception()
-        if self._stopping or spoilt or (self._camera and not self._requests.empty()):
+        if self._stopping or spoilt or (self._camera and self._commands.waiting):
             raise _InterruptedError
 
     def _describe(self, camera: Camera) -> None:
+        config = self._settings.config
         self.health.facts = {
-            "name": self.config.name,
+            "name": config.name,
             "endpoint": self.endpoint,
             "predictions_endpoint": self._predictions,
             "page": self.page,
-            "rig": f"simulated ({self.config.rig})" if self._vendors.simulated else "real",
+            "rig": f"simulated ({config.rig})" if self._vendors.simulated else "real",
             "model": camera.bundle.name,
             "provider": camera.bundle.provider,
-            "rate": self.config.rate,
-            "size": self.config.size,
-            "zones": len(self.config.privacy.zones),
-            "strictness": self.config.privacy.strictness,
+            "rate": config.rate,
+            "size": config.size,
+            "zones": len(config.privacy.zones),
+            "strictness": config.privacy.strictness,
             "late_targets": camera.late_targets,
             "pattern_us": camera.calibration.timing.pattern_us,
             "hardware_mask": camera.devices.dmd.has_mask,

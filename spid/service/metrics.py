@@ -28,6 +28,7 @@ class Metrics(Collector):
         }
         yield InfoMetricFamily("spid", "What this camera runs", labels)
         yield CounterMetricFamily("spid_frames", "Frames published", status["frames"])
+        yield CounterMetricFamily("spid_interrupted_frames", "Frames given up for a command", status["interrupted"])
         late = "Frames with a new target that was recognised only after too much of it had been measured"
         yield CounterMetricFamily("spid_late_targets", late, status.get("late_targets", 0))
         for key, (name, text) in _GAUGES.items():

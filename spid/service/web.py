@@ -5,6 +5,7 @@ import base64
 import hashlib
 import logging
 import re
+import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
@@ -24,6 +25,7 @@ from spid.service.serving import RateLimit
 
 _REQUESTS_PER_S, _MOST_CONNECTIONS, _MOST_STREAMS = 100, 128, 16
 _LONGEST_LINE, _PATIENCE_S = 8190, 5
+_STREAM_BUFFER_BYTES = 1 << 15  # the system would queue megabytes, and cannot take them back
 _STREAM_RATE = 25  # MJPEG has no timestamps and players assume this rate, so frames are repeated up to it
 _PAGE = (files("spid.service") / "page.html").read_text("utf-8")
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(re.findall("(?s)<script>(.*)</script>", _PAGE)[0].encode()).digest())
@@ -52,7 +54,7 @@ class _Site:
         self._health = health
         self._explanation = explanation
         self._limit = RateLimit(_REQUESTS_PER_S)
-        self._streams = 0
+        self._streams: set[asyncio.Transport] = set()
         self._encoded: dict[str, tuple[Frame, bytes]] = {}
         self._registry = CollectorRegistry()
         self._registry.register(Metrics(health))
@@ -75,11 +77,13 @@ class _Site:
 
     async def live(self, request: web.Request) -> web.Response:
         frame = self._health.frame
-        reply: dict[str, object] = {"status": self._health.status()}
-        if frame and (stamp := str(frame.header["time_ns"])) != request.query.get("after"):
-            reply |= {"stamp": stamp, "header": frame.header}
+        stamp = frame and str(frame.header["time_ns"])
+        reply: dict[str, object] = {}
+        if frame and stamp != request.query.get("after"):
+            reply["header"] = frame.header
             reply["image"] = data_url(self._encode(frame, "PNG")) if frame.image.size else None
             reply["explanation"] = self._explanation(frame.header["seq"])
+        reply |= {"stamp": stamp, "status": self._health.status()}
         return web.json_response(reply)
 
     async def health(self, request: web.Request) -> web.Response:
@@ -90,11 +94,12 @@ class _Site:
         return web.Response(body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def stream(self, request: web.Request) -> web.StreamResponse:
-        if self._streams >= _MOST_STREAMS:
+        if not (transport := request.transport) or len(self._streams) >= _MOST_STREAMS:
             raise web.HTTPServiceUnavailable(text=f"over {_MOST_STREAMS} streams\n")
         response = web.StreamResponse(headers={"Content-Type": "multipart/x-mixed-replace; boundary=frame"})
         loop = asyncio.get_running_loop()
-        self._streams += 1
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _STREAM_BUFFER_BYTES)
+        self._streams.add(transport)
         try:
             await response.prepare(request)
             while True:
@@ -104,11 +109,17 @@ class _Site:
                     head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)
                     await asyncio.wait_for(response.write(head + jpeg + b"\r\n"), _PATIENCE_S)
         except TimeoutError, ConnectionError:
-            if request.transport:
-                request.transport.abort()
+            transport.abort()
             return response
         finally:
-            self._streams -= 1
+            self._streams.remove(transport)
+
+    async def withdraw(self) -> None:
+        """Hang up on the streams for which pictures are waiting."""
+        self._encoded.clear()
+        for transport in self._streams:
+            if transport.get_write_buffer_size():
+                transport.abort()
 
     def _encode(self, frame: Frame, kind: str) -> bytes:
         if self._encoded.get(kind, (None,))[0] is not frame:
@@ -121,8 +132,10 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 
 @asynccontextmanager
-async def web_server(settings: Web, health: Health, explanation: Explain) -> AsyncIterator[str]:
-    """Serve, and give the page's address."""
+async def web_server(
+    settings: Web, health: Health, explanation: Explain
+) -> AsyncIterator[tuple[str, Callable[[], None]]]:
+    """Serve. Gives the page's address, and a function that returns once no frame but `health.frame` can go out."""
     site, loop = _Site(settings, health, explanation), asyncio.get_running_loop()
     app = web.Application(middlewares=[site.screen])
     app.on_response_prepare.append(_add_headers)
@@ -163,6 +176,7 @@ async def web_server(settings: Web, health: Health, explanation: Explain) -> Asy
     except OSError as error:
         raise InputError(f"cannot serve on port {settings.port}: {error.strerror}; choose another port") from None
     host, port = server.sockets[0].getsockname()[:2]
-    yield f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+    page = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+    yield page, lambda: asyncio.run_coroutine_threadsafe(site.withdraw(), loop).result()
     server.close()
     await runner.cleanup()

@@ -29,9 +29,11 @@ def free_endpoint() -> str:
         return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
 
 
-def simulated_daemon(simulator: Simulator, read: Callable[[], Config], hooks: FrameHooks) -> Daemon:
+def simulated_daemon(
+    simulator: Simulator, read: Callable[[], Config], hooks: FrameHooks, store_pause: bool = False
+) -> Daemon:
     """The daemon on a simulated rig, whose configuration `read` gives again for a reload."""
-    return Daemon(simulator.config, simulator.vendors, lambda: wired(read()), hooks)
+    return Daemon(simulator.config, simulator.vendors, lambda: wired(read()), hooks, store_pause)
 
 
 class SimulatedCamera:

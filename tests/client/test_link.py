@@ -17,6 +17,7 @@ from spid.client.subscriber import CameraSilentError, Subscriber
 from spid.client.wire import make_frame
 from spid.core.addresses import parse_endpoint
 from spid.core.config import Curve
+from spid.service.access import read_keys
 from spid.service.publisher import Publisher
 from spid.testing import free_endpoint
 
@@ -34,7 +35,7 @@ def publishing(endpoint, curve=None):
             if stop.wait(0.05):
                 return
 
-    with closing(Publisher(endpoint, curve)) as publisher:
+    with closing(Publisher(endpoint, read_keys(curve))) as publisher:
         (thread := threading.Thread(target=publish)).start()
         try:
             yield sent

@@ -20,7 +20,6 @@ from hypothesis import strategies as st
 from spid.client.keys import make_keys
 from spid.client.subscriber import CameraSilentError, Subscriber
 from spid.client.wire import decode, encode, make_frame
-from spid.core.config import Curve
 from spid.core.errors import InputError
 from spid.service.publisher import Publisher
 from spid.testing import SimulatedCamera, free_endpoint
@@ -137,7 +136,7 @@ def test_only_listed_keys_receive_frames(tmp_path, quick):
     assert_refused(spid("keys", "camera", "--out", tmp_path), "exists")
     assert (tmp_path / "camera.key_secret").stat().st_mode & 0o077 == 0
     with pytest.raises(InputError, match=r"holds no \.key file"):
-        Publisher(free_endpoint(), Curve(secret_key=server["secret"], clients=tmp_path / "clients"))
+        SimulatedCamera(curve={"secret_key": server["secret"], "clients": tmp_path / "clients"}, **quick)
     friend, stranger = make_keys(tmp_path / "clients", "friend")[1], make_keys(tmp_path, "stranger")[1]
     with (
         SimulatedCamera(curve={"secret_key": server["secret"], "clients": tmp_path / "clients"}, **quick) as camera,

@@ -4,17 +4,20 @@ import json
 import os
 import signal
 import socket
+import threading
 from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
 from helpers import COFFEE, assert_refused, spid, spid_json, wait_until
 
-from spid.client.subscriber import Subscriber
-from spid.core.addresses import control_address
+from spid import Subscriber
+from spid.core.addresses import control_address, parse_endpoint
 from spid.core.errors import InputError, SpidError
-from spid.service.control import ask
+from spid.service.control import ask, control_server
 from spid.service.daemon import Daemon, FrameHooks
+from spid.service.health import Health
+from spid.service.serving import in_thread
 from spid.testing import SimulatedCamera, free_endpoint
 
 
@@ -37,6 +40,53 @@ def test_status_pause_and_resume(camera):
     assert spid_json("resume", *where)["state"] == "running"
     with Subscriber(camera.endpoint) as frames:
         assert frames.receive(30).header["seq"] > status["seq"]
+
+
+def test_no_claim_is_made_for_a_camera_without_its_dmd(camera):
+    camera.command("pause")
+    camera.inject("unplug-dmd", for_s=600)
+    for _ in range(2):
+        status = camera.command("resume")
+        assert (status["state"], status["healthy"], status["temperatures_c"]) == ("recovering", False, {})
+        assert camera.command("pause")["state"] == "paused"
+    assert "last_error" in spid("resume", "--endpoint", camera.endpoint).stdout
+    camera.close()
+    assert camera.command("status")["state"] == "stopped"
+    with pytest.raises(SpidError, match="stopping"):
+        camera.command("pause")
+
+
+def test_a_camera_is_not_running_until_it_has_published(quick, mocker):
+    mocker.patch("spid.service.commands._FIRST_FRAME_S", 0)
+    with SimulatedCamera(COFFEE, **quick | {"rig": "dim", "rate": 1.0}) as camera:
+        assert camera.command("status")["state"] == "starting"
+        board, shown = camera.simulator.board, camera.simulator.board.shown
+        wait_until(lambda: board.shown > shown)
+        camera.command("pause")
+        status = camera.command("resume")
+    assert (status["state"], status["frames"], status["interrupted"]) == ("starting", 0, 1)
+
+
+def test_a_pause_that_overtakes_a_resume_holds(camera, mocker):
+    camera.command("pause")
+    resuming, release, starting = threading.Event(), threading.Event(), Health.starting
+    mocker.patch.object(Health, "starting", lambda *given: resuming.set() or (release.wait(60) and starting(*given)))
+    resume = camera._daemon.submit("resume")
+    assert resuming.wait(60)
+    pause = camera._daemon.submit("pause")
+    release.set()
+    assert [reply.result(60)["state"] for reply in (pause, resume)] == ["paused", "paused"]
+
+
+def test_a_control_port_obeys_only_the_holder_of_its_token(camera):
+    address = parse_endpoint(free_endpoint())
+    with in_thread("control", control_server(address, camera._daemon.submit)):
+        for request in (b"pause\n", b"0" * 32 + b"pause\n"):
+            with socket.create_connection(address) as link:
+                link.sendall(request)
+                assert b"no permission" in link.recv(999)
+        assert ask(address, "status")["state"] == "running"
+        assert ask(address, "pause")["state"] == "paused"
 
 
 def test_no_daemon_is_explained():
@@ -70,6 +120,15 @@ def test_a_reload_may_add_a_zone_but_never_weakens_privacy(tmp_path, stand_in):
     assert frame.mask[:40, 192:].all()
     assert lit
     assert not lit & set(np.arange(1024).reshape(32, 32)[:5, 24:].ravel())
+
+
+def test_a_reload_is_refused_unless_the_camera_can_run_with_it(tmp_path):
+    (config := tmp_path / "spid.toml").write_text(start := 'model = "paper-face"\nrig = "ideal"\npaper.block = 8\n')
+    with SimulatedCamera(COFFEE, config=config) as camera:
+        camera.command("pause")
+        config.write_text(f"{start}rate = 0.015")
+        assert_refused(spid("reload", "--endpoint", camera.endpoint), "no pattern for each block")
+        assert camera.command("status")["rate"] == 0.25
 
 
 def test_sighup_reloads(tmp_path, start_daemon):

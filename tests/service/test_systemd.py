@@ -2,6 +2,7 @@
 
 import configparser
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -36,6 +37,8 @@ def test_the_template_differs_only_by_its_instance(installed):
     assert template.replace(" %i", "").replace("-%i", "").replace("%i", "spid") == single
     (unit := configparser.ConfigParser(strict=False, interpolation=None)).read_string(single)
     wanted = {"Type": "notify", "LimitCORE": "0", "MemorySwapMax": "0", "WatchdogSignal": "SIGKILL"}
+    wanted |= {"StateDirectory": "spid", "CacheDirectory": "spid"}
+    assert "CUDA_CACHE_PATH=/var/cache/spid/" in single
     assert {key: unit["Service"][key] for key in wanted} == wanted
 
 
@@ -46,6 +49,14 @@ def test_installing_makes_the_user_and_keeps_a_configuration(installed, program)
     config.write_text("rate = 0.5")
     assert spid("install-service", "--root", installed.parent).returncode == 0
     assert config.read_text() == "rate = 0.5"
+
+
+def test_the_dmd_belongs_to_a_group_of_the_daemon_alone(installed, program):
+    subprocess.run([program("systemd-sysusers"), f"--root={installed.parent}"], check=True, capture_output=True)
+    members = {line.split(":")[0]: line.split(":")[3] for line in (installed / "group").read_text().splitlines()}
+    (group,) = re.findall(r'GROUP:="(.*?)", MODE:="0660"', (installed / "udev/rules.d/70-spid.rules").read_text())
+    assert group != "spid"
+    assert members[group] == "spid"
 
 
 @pytest.fixture

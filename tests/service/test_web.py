@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
@@ -120,9 +121,28 @@ def test_the_demo_page_in_a_browser(tmp_path, start, browser, stand_in):
 
     assert spid("pause").returncode == 0
     wait_until(lambda: page("$('state').textContent") == "paused")
+    assert page("[...document.querySelectorAll('img')].filter(image => image.src).length") == 0
+    assert spid("resume").returncode == 0
+    wait_until(lambda: page("$('state').textContent == 'live' && $('scene').naturalWidth && $('frame').naturalWidth"))
     demo.kill()
     wait_until(lambda: page("$('state').textContent") == "unreachable")
     assert page("$('notice').checkVisibility() && $('notice').textContent").startswith("Stale")
+
+
+@pytest.mark.parametrize(
+    ("model", "on_the_page", "in_the_line"),
+    [
+        ("face+plate", "face, plate", r"hides face and plate, \d+% masked\n"),
+        ("plate", "plate; NOT anonymized", r"hides plate, \d+% masked, NOT anonymized\n"),
+        ("none", "nothing; NOT anonymized", r"hides nothing, 0% masked, NOT anonymized\n"),
+    ],
+)
+def test_the_page_and_watch_say_what_is_hidden(browser, model, on_the_page, in_the_line):
+    hidden = "return [...$('facts').children].find(term => term.textContent == 'Hidden')?.nextSibling.textContent"
+    with SimulatedCamera(COFFEE, model=model, rig="ideal", rate=0.03, web={"port": 0}) as camera:
+        browser.get(camera.page)
+        assert wait_until(lambda: browser.execute_script(hidden)) == on_the_page
+        assert re.search(in_the_line, spid("watch", "--endpoint", camera.endpoint, "--frames", 1).stdout)
 
 
 def test_the_page_shows_predictions(browser):
