@@ -175,7 +175,7 @@ def test_bad_and_flooding_messages_are_refused_and_capture_goes_on(camera):
 def test_a_second_daemon_on_the_same_rig_is_refused(camera):
     config = camera.simulator.config.model_copy(update={"endpoint": free_endpoint()})
     camera.command("pause")
-    with pytest.raises(SpidError, match="another program holds"):
+    with pytest.raises(SpidError, match="the board is in use"):
         Daemon(config, camera.simulator.vendors, lambda: config, FrameHooks()).run()
     camera.command("resume")
     with Subscriber(camera.endpoint) as frames:
