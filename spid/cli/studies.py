@@ -25,7 +25,7 @@ from spid.cli.common import (
 )
 from spid.core.config import RigName, load_config
 from spid.core.errors import InputError
-from spid.core.geometry import SIZE
+from spid.core.geometry import SQUARE
 
 app = typer.Typer()
 _COLUMN = 9
@@ -91,7 +91,7 @@ def evaluate(
         raise InputError("name the data sets with --data, or your own photos with --boxes or --images")
     if data and not data.is_dir():
         raise InputError(f"{data}: no such folder; check --data")
-    settings = load_config(config, model=model, rate=rate, size=SIZE, colour=colour, rig=rig)
+    settings = load_config(config, model=model, rate=rate, size=SQUARE.shape[1], colour=colour, rig=rig)
     with needs_extras(), ExitStack() as stack:
         from spid.bundles.loading import is_task
         from spid.core.files import make_folder
@@ -103,15 +103,17 @@ def evaluate(
         make_folder(work := out / "store")
         own = (boxes, labels or []) if boxes else None
         attack_steps = attack_steps or (600 if is_task(settings.model) else 300)
-        lab = Evaluation(
+        evaluation = Evaluation(
             settings, DataFolder(data or Path()), work, stack, limit, tuning, judge, attack_steps, boxes=own
         )
         if is_task(settings.model):
-            report(evaluate_task(lab, (images, table) if images and table else None, names, out, record), as_json)
+            report(
+                evaluate_task(evaluation, (images, table) if images and table else None, names, out, record), as_json
+            )
         elif images or record:
             raise InputError("--images and --record are for task bundles; name one with --model")
         else:
-            report(run_studies(lab, names, out), as_json)
+            report(run_studies(evaluation, names, out), as_json)
 
 
 @app.command()

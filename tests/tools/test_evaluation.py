@@ -7,13 +7,16 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from helpers import ASTRONAUT, assert_refused, needs_extras, offline_camera, psnr, spid, spid_json
+from PIL import Image
 
 from spid.core.config import load_config
 from spid.core.errors import InputError
+from spid.core.geometry import SQUARE, Geometry
 from spid.sim.evidence.base import Evidence
 from spid.testing.offline import OfflineCamera
-from spid_tools.annotations import open_photo
+from spid_tools.annotations import Photo, open_photo
 from spid_tools.datasets import DataFolder
+from spid_tools.eval.crops import Crop
 from spid_tools.eval.scores import auc, auc_difference, mean_of_means, psnr_outside, samples_across, share
 
 
@@ -141,7 +144,7 @@ def test_every_learner_runs(evaluation):
 def test_super_resolution_undoes_a_hold_that_a_face_moves_under(stand_in):
     from spid_tools.eval.watching import _Swaying, super_resolve
 
-    scene, looks, held = _Swaying(open_photo(ASTRONAUT), colour=False), [], np.s_[92:148, 60:100]
+    scene, looks, held = _Swaying(open_photo(ASTRONAUT), False, SQUARE), [], np.s_[92:148, 60:100]
     with offline_camera(stand_in, rate=0.03) as rig:
         for offset in [np.zeros(2, int), *np.random.default_rng(0).integers(-8, 9, (15, 2))]:
             scene.move(offset)
@@ -192,6 +195,20 @@ def test_auc_counts_ties_as_half_and_mirrors():
     same = np.array([True, True, False, False])
     cases = {(4, 3, 2, 1): 1, (1, 2, 3, 4): 1, (1, 1, 1, 1): 0.5, (4, 2, 3, 1): 0.75}
     assert {scores: auc(np.array(scores), same)["value"] for scores in cases} == cases
+
+
+@pytest.mark.parametrize("geometry", [SQUARE, Geometry(4, 10), Geometry(8, 4)])
+def test_a_crops_box_stays_on_its_target_whatever_the_frames_shape(tmp_path, geometry):
+    (image := Image.new("RGB", (900, 700))).paste("white", box := (400, 300, 520, 390))
+    image.save(path := tmp_path / "target.png")
+    photo, rng = Photo(path, np.array([box], float)), np.random.default_rng(0)
+    for crop in (
+        Crop.central(photo, geometry),
+        Crop.portrait(photo, geometry),
+        Crop.around(photo, geometry, photo.boxes[0], 60, rng),
+    ):
+        assert crop.image.size[::-1] == geometry.shape
+        assert crop.boxes[0] == pytest.approx(crop.image.point(lambda value: value > 127).getbbox(), abs=1)
 
 
 def test_psnr_leaves_out_the_boxes():

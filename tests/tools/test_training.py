@@ -10,6 +10,8 @@ import pytest
 from helpers import COFFEE, assert_refused, needs_extras, spid
 from PIL import Image
 
+from spid.core.geometry import CELL, SQUARE, Geometry, shrink
+from spid_tools.annotations import Photo
 from spid_tools.datasets import DataFolder
 
 pytestmark = needs_extras
@@ -122,6 +124,20 @@ def test_the_papers_recipe_trains_both_networks(tmp_path, data, offline, mocker,
         assert not torch.equal(joint["apg.net.exit.weight"], warmed["net.exit.weight"])
         assert write.call_count == 1
         assert captured_with(run.out) == "mine"
+
+
+@pytest.mark.parametrize("geometry", [SQUARE, Geometry(4, 10)])
+def test_a_training_frames_label_lies_on_its_target(tmp_path, geometry):
+    from spid_tools.train.apg import labels_for
+    from spid_tools.train.photos import Source
+
+    (image := Image.new("RGB", (900, 700))).paste("white", box := (400, 300, 520, 420))
+    image.save(path := tmp_path / "target.png")
+    source, rng = Source([Photo(path, np.array([box], float))], 1, (50, 60)), np.random.default_rng(0)
+    for _ in range(8):
+        picture, boxes = source.draw(geometry, rng)
+        white, labelled = shrink(picture[0], CELL) > 0.5, labels_for(boxes, 7, geometry)[0][-1] > 0.5
+        assert (white & labelled).sum() > 0.7 * (white | labelled).sum()
 
 
 def test_the_papers_losses_and_full_size():

@@ -45,7 +45,7 @@ def through_capture(config: Config, files: list[Path], frames: int) -> tuple[Fig
 
         for path in islice(cycle(files), frames):
             began_s = time.perf_counter()
-            offline.show_scene(open_scene(path, config.colour))
+            offline.show_scene(open_scene(path, config.colour, config.geometry))
             before, frame = totals(), offline.take()
             for name, seconds in totals().items():
                 rows[name].append(1000 * (seconds - before[name]))

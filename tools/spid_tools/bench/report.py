@@ -8,7 +8,6 @@ from pathlib import Path
 from spid.bundles.loading import first_manifest, is_task
 from spid.bundles.manifests import LadderManifest
 from spid.core.config import Config
-from spid.core.geometry import SIZE
 from spid.core.progress import progress
 from spid.sim.scenes import Video, demo_folder, open_scene, scene_files
 from spid_tools.bench.interfaces import Figures, through_capture, through_client, through_daemon, through_process
@@ -36,7 +35,7 @@ def _variants(config: Config) -> dict[str, Config]:
     """The other colour mode, and the other end of the sizes."""
     other = config.model_copy(update={"colour": not config.colour})
     variants = {} if config.calibration.file else {"colour" if other.colour else "grey": other}
-    size = _SMALL if config.size > _SMALL else SIZE
+    size = _SMALL if config.size > _SMALL else config.geometry.shape[1]
     if isinstance(first_manifest(config.model), LadderManifest) and not config.privacy.zones:
         variants[f"size_{size}"] = config.model_copy(update={"size": size, "rate": max(config.rate, 0.25)})
     return variants

@@ -8,7 +8,7 @@ from PIL import Image
 
 from spid.client.wire import Frame
 from spid.core.config import Config, Video
-from spid.core.geometry import SIZE, as_image
+from spid.core.geometry import as_image
 from spid.sim import scenes
 from spid.testing.offline import OfflineCamera
 from spid_tools.bench.interfaces import Figures
@@ -21,16 +21,16 @@ def _watch(config: Config, path: Path, seconds: float) -> list[float]:
     """The mean PSNR outside faces, against the scene in the middle of each later frame; and the masked share."""
     clock, frames = Stopwatch(waits=False), list[tuple[Frame, float]]()
     with OfflineCamera(config, clock) as offline:
-        offline.show_scene(scenes.Video(path, config.colour))
+        offline.show_scene(scenes.Video(path, config.colour, config.geometry))
         start_s = clock.now()
         while len(frames) < 2 or clock.now() < start_s + seconds:
             frame = offline.take()
             frames.append((frame, clock.now() - start_s - frame.header["duration_s"] / 2))
     find_faces, rows = FaceFinder(), []
-    with closing(scenes.Video(path, colour=True)) as video:
+    with closing(scenes.Video(path, colour=True, geometry=config.geometry)) as video:
         for frame, middle_s in frames[1:]:
             scene = as_image(video.picture(int(video.moments(np.array([middle_s]))[0])) / 255)
-            picture = Image.fromarray(frame.image).resize((SIZE, SIZE))
+            picture = Image.fromarray(frame.image).resize(config.geometry.shape[::-1])
             truth = np.asarray(Image.fromarray(scene).convert(picture.mode))
             rows.append((psnr_outside(np.asarray(picture), truth, find_faces(scene).boxes), frame.mask.mean()))
     return list(np.mean(rows, axis=0))

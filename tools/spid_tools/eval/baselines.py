@@ -67,19 +67,19 @@ def checks(evaluation: Evaluation) -> Findings:
 
 
 def _with_paper_method(evaluation: Evaluation) -> Evaluation:
-    """The lab itself if its bundle is of the paper's method; or else `paper-face` at the paper's rate."""
+    """The evaluation itself if its bundle is of the paper's method; or else `paper-face` at the paper's rate."""
     if isinstance(first_manifest(evaluation.config.model), PaperManifest):
         return evaluation
     return evaluation.with_settings(model="paper-face", rate=0.5)
 
 
 def _compare(evaluation: Evaluation, others: dict[str, Evaluation], title: str) -> Findings:
-    """Each variant's AUCs, and its paired difference from the lab's own camera."""
-    findings, labs = Findings(), {"paper_method": evaluation} | others
+    """Each variant's AUCs, and its paired difference from the evaluation's own camera."""
+    findings, variants = Findings(), {"paper_method": evaluation} | others
     verification = judge_pictures(
         evaluation,
         findings,
-        lambda photo: {name: own.capture(photo.image)["published"] for name, own in labs.items()},
+        lambda photo: {name: own.capture(photo.image)["published"] for name, own in variants.items()},
         title,
     )
     usual = verification.scores("paper_method", "paper_method")
@@ -103,7 +103,7 @@ def segmentation(evaluation: Evaluation) -> Findings:
     checkpoint, steps = evaluation.work / f"segmentation-{evaluation.attack_steps}.pt", 2 * evaluation.attack_steps
     fit(
         network,
-        lambda rng: segmentation_lesson(network, paper_sources(target), rng),
+        lambda rng: segmentation_lesson(network, paper_sources(target), evaluation.geometry, rng),
         checkpoint,
         steps=steps,
         rate=3e-3,

@@ -14,11 +14,10 @@ from safetensors.torch import load_file
 
 from spid.core.arrays import Bytes, Floats
 from spid.core.errors import SpidError
-from spid.core.geometry import SIZE
 from spid.core.progress import progress
 from spid_tools.eval.baselines import defocused
 from spid_tools.eval.crops import Crop
-from spid_tools.eval.evaluation import Arrays, Evaluation, Findings, perfect
+from spid_tools.eval.evaluation import Arrays, Evaluation, Findings
 from spid_tools.eval.scores import bootstrap
 
 DETECTOR = "facebook/detr-resnet-50"
@@ -64,7 +63,7 @@ class _Detector:
         standard = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
         found = self._model(torch.tensor(standard).float().permute(2, 0, 1)[None])
         scores, kinds = found.logits[0].softmax(-1)[:, :-1].max(-1)
-        centres, sizes = np.hsplit(found.pred_boxes[0].numpy() * SIZE, 2)
+        centres, sizes = np.hsplit(found.pred_boxes[0].numpy() * np.tile(picture.shape[1::-1], 2), 2)
         labels = np.array([self._model.config.id2label[kind] for kind in kinds.tolist()])
         return {
             "boxes": np.hstack([centres - sizes / 2, centres + sizes / 2]),
@@ -116,8 +115,8 @@ def detection(evaluation: Evaluation) -> Findings:
     """The mAP of a COCO-trained detector on PASCAL VOC, and the share of the original's that is kept."""
     findings, detect, rows = Findings(), _Detector(), []
     for photo in progress(evaluation.some(evaluation.data.objects_test()), "Detecting objects"):
-        crop = Crop.central(photo)
-        truth, boxes = perfect(image := crop.image, evaluation.config.colour), crop.boxes.clip(0, SIZE)
+        crop = Crop.central(photo, evaluation.geometry)
+        truth, boxes = evaluation.truth(image := crop.image), crop.clipped_boxes
         in_view = np.flatnonzero(_areas(boxes) > _areas(crop.boxes) / 4).tolist()
         labels = [_COCO_NAMES.get(photo.labels[n]) or photo.labels[n] for n in in_view]
         pictures = {"original": truth, "published": evaluation.capture(image)["published"]}

@@ -22,7 +22,7 @@ from spid.client.wire import Frame
 from spid.core.arrays import Bools, Bytes, Floats
 from spid.core.config import Config, model_parts
 from spid.core.files import validate, write_whole
-from spid.core.geometry import as_image
+from spid.core.geometry import Geometry, as_image
 from spid.sim.evidence.base import Evidence
 from spid.sim.scenes import Still
 from spid.testing.offline import OfflineCamera
@@ -42,11 +42,6 @@ def fingerprint(*parts: object) -> str:
     for part in parts:
         digest.update(part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part, default=str).encode())
     return digest.hexdigest()[:24]
-
-
-def perfect(image: Image.Image, colour: bool) -> Bytes:
-    """What an ordinary camera would give."""
-    return as_image(Still(image, colour).pixels / 255)
 
 
 @dataclass
@@ -96,6 +91,10 @@ class Evaluation:
             settings[name] = settings.get(name, {}) | value if isinstance(value, dict) else value
         return replace(self, config=validate(Config, settings, "options"))
 
+    @property
+    def geometry(self) -> Geometry:
+        return self.config.geometry
+
     @cached_property
     def offline(self) -> OfflineCamera:
         return self.stack.enter_context(OfflineCamera(self.config))
@@ -135,9 +134,17 @@ class Evaluation:
         write_whole(path, encoded.getvalue())
         return arrays
 
+    def clear(self, image: Image.Image) -> Bytes:
+        """What an ordinary colour camera would give."""
+        return as_image(Still(image, True, self.geometry).pixels / 255)
+
+    def truth(self, image: Image.Image) -> Bytes:
+        """What an ordinary camera would give, in this one's grey or colour."""
+        return as_image(Still(image, self.config.colour, self.geometry).pixels / 255)
+
     def show(self, image: Image.Image) -> None:
         """Put up a separate scene."""
-        self.offline.show_scene(Still(image, self.config.colour))
+        self.offline.show_scene(Still(image, self.config.colour, self.geometry))
 
     def shoot(self, image: Image.Image) -> tuple[Frame, Evidence]:
         """One frame of a separate scene, and its evidence."""
@@ -175,7 +182,9 @@ class Evaluation:
         def find() -> Arrays:
             faces = self.find_faces(picture)
             located = faces if len(faces.boxes) else self.find_faces(picture, threshold=0)
-            central = np.linalg.norm(located.landmarks.mean(axis=1) - len(picture) / 2, axis=1).argmin()
+            central = np.linalg.norm(
+                located.landmarks.mean(axis=1) - np.divide(picture.shape[1::-1], 2), axis=1
+            ).argmin()
             return {"boxes": faces.boxes, "box": located.boxes[central], "landmarks": located.landmarks[central]}
 
         return self.remember(("faces", picture), find)

@@ -8,13 +8,12 @@ import numpy as np
 
 from spid.core.arrays import Bools, Bytes, Floats
 from spid.core.errors import InputError
-from spid.core.geometry import SIZE
 from spid.core.progress import progress
 from spid.sim.evidence.drawing import pitch_picture
-from spid_tools.annotations import open_photo, read_boxes
+from spid_tools.annotations import Photo, open_photo, read_boxes
 from spid_tools.datasets import FAIRFACE_BOX, MissingDataError
 from spid_tools.eval.crops import WIDTHS, Crop, crops_by_width
-from spid_tools.eval.evaluation import Arrays, Evaluation, Findings, perfect, slug
+from spid_tools.eval.evaluation import Arrays, Evaluation, Findings, slug
 from spid_tools.eval.scores import flat_masked, gap, mean_of_means, psnr_outside, samples_across, share
 
 _EXPOSED, _LIMITS = 10, (10, 7)  # samples across
@@ -29,19 +28,20 @@ def _crowds(evaluation: Evaluation) -> Iterator[Crop]:
         evaluation.data.wider()[1] if evaluation.tuning else evaluation.data.wider_test(),
         evaluation.limit or _CROPS,
     )
-    yield from progress(crops_by_width(photos, count), "Capturing crowds", count)
+    yield from progress(crops_by_width(photos, count, evaluation.geometry), "Capturing crowds", count)
 
 
-def _counted(boxes: Floats) -> list[int]:
+def _counted(crop: Crop) -> list[int]:
     """The boxes that lie wholly in the frame, and are wide enough to count."""
-    inside = ((boxes >= 0) & (boxes <= SIZE)).all(axis=1) & (boxes[:, 2] - boxes[:, 0] >= WIDTHS[0])
+    boxes = crop.boxes
+    inside = (boxes == crop.clipped_boxes).all(axis=1) & (boxes[:, 2] - boxes[:, 0] >= WIDTHS[0])
     return [int(number) for number in np.flatnonzero(inside)]
 
 
 def _add_exposure(findings: Findings, targets: Sequence[tuple[float, float]], noun: str) -> None:
     widths, samples = np.array(targets).reshape(-1, 2).T
     for most in _LIMITS:
-        for low, high in (*pairwise((*WIDTHS[:-1], np.inf)), (48, np.inf)):
+        for low, high in (*pairwise(WIDTHS), (48, np.inf)):
             if (chosen := (widths >= low) & (widths < high)).any():
                 name = f"exposed_over_{most}_width_{low}" + "_up" * ((low, high) == (48, np.inf))
                 findings.figures[name] = share(samples[chosen] > most, noun)
@@ -52,7 +52,7 @@ def exposure(evaluation: Evaluation) -> Findings:
     findings, faces = Findings(), []
     for crop in _crowds(evaluation):
         shot, boxes = evaluation.capture(image := crop.image, "pitches"), crop.boxes
-        own = [(box[2] - box[0], samples_across(box, shot["pitches"])) for box in boxes[_counted(boxes)]]
+        own = [(box[2] - box[0], samples_across(box, shot["pitches"])) for box in boxes[_counted(crop)]]
         if any(samples > _EXPOSED for _, samples in own):
             findings.add_row(
                 missed=np.asarray(image), published=shot["published"], pitch=pitch_picture(shot["pitches"])
@@ -66,7 +66,8 @@ def _close_up(evaluation: Evaluation, crop: Crop, box: Floats) -> Arrays:
     """A face's `landmarks` in the photo and its `vector` at the photo's full detail; nothing if it cannot be found."""
     side = round(_CLOSE_UP_FACES * float(box[2] - box[0]))
     corner = np.rint((box[:2] + box[2:] - side) / 2).astype(int)
-    picture = np.asarray(crop.original.crop((*corner, *(corner + side))).resize((_CLOSE_UP, _CLOSE_UP)))
+    x, y = corner.tolist()
+    picture = np.asarray(crop.original.crop((x, y, x + side, y + side)).resize((_CLOSE_UP, _CLOSE_UP)))
     faces = evaluation.faces(picture)
     if not len(faces["boxes"]) or np.abs(faces["landmarks"].mean(axis=0) / _CLOSE_UP - 0.5).max() > 0.15:
         return {}
@@ -82,12 +83,12 @@ def visible(evaluation: Evaluation) -> Findings:
     rows, owners, widths, shots = [], [], [], list[dict[str, Bytes]]()
     for crop in _crowds(evaluation):
         image, boxes = crop.image, crop.boxes
-        pictures = {"clear": perfect(image, True), "ordinary": perfect(image, evaluation.config.colour)}
+        pictures = {"clear": evaluation.clear(image), "ordinary": evaluation.truth(image)}
         pictures |= {
             "published": evaluation.capture(image)["published"],
             "flat_mask": flat_masked(pictures["ordinary"], boxes),
         }
-        for number in _counted(boxes):
+        for number in _counted(crop):
             if face := _close_up(evaluation, crop, crop.photo.boxes[number]):
                 landmarks = crop.in_frame(face["landmarks"]) - 0.5
                 rows.append([face["vector"], *(evaluation.embed(picture, landmarks) for picture in pictures.values())])
@@ -124,12 +125,15 @@ def fairness(evaluation: Evaluation) -> Findings:
     findings, groups = Findings(), defaultdict[str, dict[str, list[bool]]](lambda: defaultdict(list))
     for path, traits in progress(evaluation.some(evaluation.data.fairface_test()), "Capturing FairFace"):
         shot = evaluation.capture(image := open_photo(path), "pitches")
-        exposed = samples_across(FAIRFACE_BOX * SIZE / image.width, shot["pitches"]) > _EXPOSED
+        exposed = (
+            samples_across(Crop.central(Photo(path, FAIRFACE_BOX[None]), evaluation.geometry).boxes[0], shot["pitches"])
+            > _EXPOSED
+        )
         for trait, group in (traits | {"all": ""}).items():
             groups[trait][group].append(exposed)
         if exposed:
             findings.add_row(
-                missed=perfect(image, True), published=shot["published"], pitch=pitch_picture(shot["pitches"])
+                missed=evaluation.clear(image), published=shot["published"], pitch=pitch_picture(shot["pitches"])
             )
     for trait, members in groups.items():
         for group, events in sorted(members.items()):
@@ -148,18 +152,14 @@ def own(evaluation: Evaluation) -> Findings:
     for photo in progress(
         evaluation.some(sorted(photos, key=lambda photo: not len(photo.boxes))), "Capturing your photos"
     ):
-        crop = Crop.central(photo)
-        shot, truth, boxes = (
-            evaluation.capture(image := crop.image, "pitches"),
-            perfect(image, evaluation.config.colour),
-            crop.boxes,
-        )
-        for box in boxes[_counted(inside := boxes.clip(0, SIZE))]:
-            x1, y1, x2, y2 = np.rint(box.clip(0, SIZE)).astype(int)
-            if (x2 - x1) * (y2 - y1) > np.prod(box[2:] - box[:2]) / 2:
-                targets.append((x2 - x1, samples_across(box.clip(0, SIZE), shot["pitches"])))
+        crop = Crop.central(photo, evaluation.geometry)
+        shot, truth = evaluation.capture(image := crop.image, "pitches"), evaluation.truth(image)
+        for whole, box in zip(crop.boxes, crop.clipped_boxes, strict=True):
+            x1, y1, x2, y2 = np.rint(box).astype(int)
+            if box[2] - box[0] >= WIDTHS[0] and (x2 - x1) * (y2 - y1) > np.prod(whole[2:] - whole[:2]) / 2:
+                targets.append((x2 - x1, samples_across(box, shot["pitches"])))
                 masked.append(shot["mask"][y1:y2, x1:x2].mean())
-        scores.append(psnr_outside(shot["published"], truth, inside))
+        scores.append(psnr_outside(shot["published"], truth, crop.clipped_boxes))
         findings.add_row(scene=truth, published=shot["published"], pitch=pitch_picture(shot["pitches"]))
     _add_exposure(findings, targets, "targets")
     findings.figures = {f"own_{name}": figure for name, figure in findings.figures.items()}

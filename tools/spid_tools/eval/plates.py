@@ -9,11 +9,10 @@ from PIL import Image
 
 from spid.bundles.runtime import open_session
 from spid.core.arrays import Bytes, Floats
-from spid.core.geometry import SIZE
 from spid.core.progress import progress
 from spid_tools.datasets import MissingDataError
 from spid_tools.eval.crops import Crop
-from spid_tools.eval.evaluation import Evaluation, Findings, perfect
+from spid_tools.eval.evaluation import Evaluation, Findings
 from spid_tools.eval.scores import mean_of_means, psnr_outside, share
 
 _WIDTHS = 40, 120
@@ -51,13 +50,13 @@ def plates(evaluation: Evaluation) -> Findings:
     ]
     texts, scores = list[list[str]](), []
     for photo in progress(evaluation.some(photos), "Capturing plates"):
-        crop = Crop.around(photo, photo.boxes[0], rng.uniform(*_WIDTHS), rng)
-        image, box = crop.image, crop.boxes[0].clip(0, SIZE)
+        crop = Crop.around(photo, evaluation.geometry, photo.boxes[0], rng.uniform(*_WIDTHS), rng)
+        image, box = crop.image, crop.clipped_boxes[0]
         if not (_WIDTHS[0] <= box[2] - box[0] <= _WIDTHS[1] and box[3] > box[1]):
             continue
-        text, confidence = read(perfect(image, True), box)
+        text, confidence = read(evaluation.clear(image), box)
         if confidence >= _SURE and len(text) >= _SHORTEST:
-            shot, truth = evaluation.capture(image, "evidence"), perfect(image, evaluation.config.colour)
+            shot, truth = evaluation.capture(image, "evidence"), evaluation.truth(image)
             texts.append([text, read(shot["published"], box)[0], read(shot["evidence"], box)[0]])
             scores.append(psnr_outside(shot["published"], truth, crop.boxes))
             findings.add_row(scene=truth, published=shot["published"], evidence=shot["evidence"])

@@ -11,7 +11,7 @@ from spid.core.arrays import Bools, Bytes, Floats
 from spid.core.progress import progress
 from spid_tools.annotations import Photo, open_photo
 from spid_tools.eval.crops import Crop
-from spid_tools.eval.evaluation import Evaluation, Findings, perfect
+from spid_tools.eval.evaluation import Evaluation, Findings
 from spid_tools.eval.scores import flat_masked
 
 _CELEBA_MARGIN = 1.3  # makes CelebA's faces about as wide as LFW's
@@ -37,12 +37,12 @@ class Portrait:
 
 def open_portrait(evaluation: Evaluation, source: Path | Photo) -> Portrait:
     """A photo of LFW; or one of CelebA, or an annotated one, that is framed like them."""
-    image = Crop.portrait(source).image if isinstance(source, Photo) else open_photo(source)
+    image = Crop.portrait(source, evaluation.geometry).image if isinstance(source, Photo) else open_photo(source)
     if isinstance(source, Path) and source.parts[-3] == "celeba":
         margins = [((round(image.width * _CELEBA_MARGIN) - length) // 2,) * 2 for length in image.size[::-1]]
         image = Image.fromarray(np.pad(np.asarray(image), [*np.clip(margins, 0, None), (0, 0)], "edge"))
-    clear = perfect(image, colour=True)
-    return Portrait(image, clear, perfect(image, evaluation.config.colour), **evaluation.faces(clear))
+    clear = evaluation.clear(image)
+    return Portrait(image, clear, evaluation.truth(image), **evaluation.faces(clear))
 
 
 def chosen_pairs(evaluation: Evaluation) -> list[Pair]:
@@ -101,7 +101,7 @@ def judge_pictures(
 
 
 def captured(evaluation: Evaluation, portrait: Portrait) -> dict[str, Bytes]:
-    """The `published` picture, and the `evidence` if the lab wants it."""
+    """The `published` picture, and the `evidence` if it is wanted."""
     pictures = evaluation.capture(portrait.image, *["evidence"] * evaluation.wants_evidence)
     return {name: picture for name, picture in pictures.items() if name != "mask"}
 

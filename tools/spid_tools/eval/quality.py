@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from spid.core.geometry import SIZE
 from spid.core.progress import progress
 from spid_tools.annotations import Photo, open_photo
-from spid_tools.eval.evaluation import Evaluation, Findings, perfect
+from spid_tools.eval.evaluation import Evaluation, Findings
 from spid_tools.eval.portraits import chosen_pairs, open_portrait, photos_of
 from spid_tools.eval.scores import mean_of_means, psnr_outside, ssim_outside
 
@@ -47,12 +46,12 @@ def quality(evaluation: Evaluation) -> Findings:
 
 def set11(evaluation: Evaluation) -> Findings:
     """PSNR in dB on Set11, with its two large images as four tiles each."""
-    findings, scores = Findings(), []
+    findings, scores, (height, width) = Findings(), [], evaluation.geometry.shape
     for image in map(open_photo, progress(evaluation.data.files("set11/*.tif"), "Capturing Set11")):
         errors = []
-        for x, y in ((x, y) for y in range(0, image.height, SIZE) for x in range(0, image.width, SIZE)):
-            tile = image.crop((x, y, x + SIZE, y + SIZE))
-            picture, truth = evaluation.capture(tile)["published"], perfect(tile, evaluation.config.colour)
+        for x, y in ((x, y) for y in range(0, image.height, height) for x in range(0, image.width, width)):
+            tile = image.crop((x, y, x + width, y + height))
+            picture, truth = evaluation.capture(tile)["published"], evaluation.truth(tile)
             errors.append(10 ** (-psnr_outside(picture, truth, np.zeros((0, 4))) / 10))
             findings.add_row(scene=truth, published=picture)
         scores.append(-10 * np.log10(np.mean(errors)))

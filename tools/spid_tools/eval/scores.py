@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from spid.core.arrays import Bools, Bytes, Floats, Ints
-from spid.core.geometry import CELL, SIZE, enlarge
+from spid.core.geometry import CELL, enlarge
 from spid.privacy.redaction import FILL
 
 Figure = dict[str, float]
@@ -85,9 +85,9 @@ def share(events: Bools, noun: str = "faces") -> Figure:
     return _figure(events.mean(), interval.low, interval.high) | {noun: len(events)}
 
 
-def inside(boxes: Floats, growth: float = 0) -> Bools:
+def inside(picture: Bytes, boxes: Floats, growth: float = 0) -> Bools:
     """`[y, x]`: the pixels of the boxes, each grown on every side by a share of its size."""
-    covered = np.zeros((SIZE, SIZE), bool)
+    covered = np.zeros(picture.shape[:2], bool)
     boxes = boxes + growth * np.tile(boxes[:, 2:] - boxes[:, :2], 2) * [-1, -1, 1, 1]
     for x1, y1, x2, y2 in np.rint(boxes).clip(0).astype(int):
         covered[y1:y2, x1:x2] = True
@@ -96,7 +96,7 @@ def inside(boxes: Floats, growth: float = 0) -> Bools:
 
 def flat_masked(picture: Bytes, boxes: Floats) -> Bytes:
     """The best that any camera could do: each box, grown by 15% a side, in flat grey."""
-    (masked := picture.copy())[inside(boxes, 0.15)] = FILL
+    (masked := picture.copy())[inside(picture, boxes, 0.15)] = FILL
     return masked
 
 
@@ -106,12 +106,12 @@ def ssim_outside(picture: Bytes, truth: Bytes, boxes: Floats) -> float:
 
     pictures = (np.atleast_3d(own).astype(np.float32) for own in (picture, truth))
     local = structural_similarity(*pictures, data_range=255, channel_axis=2, full=True)[1]
-    return float(local[~inside(boxes)].mean())
+    return float(local[~inside(picture, boxes)].mean())
 
 
 def psnr_outside(picture: Bytes, truth: Bytes, boxes: Floats) -> float:
     """PSNR in dB over all channels, outside the boxes."""
-    errors = np.square(picture.astype(float) - truth)[~inside(boxes)]
+    errors = np.square(picture.astype(float) - truth)[~inside(picture, boxes)]
     error = errors.sum() / max(errors.size, 1) / 255**2
     return float(-10 * np.log10(max(error, 10 ** (-_PERFECT_DB / 10))))
 

@@ -13,7 +13,7 @@ from spid.bundles.manifests import TaskManifest
 from spid.core.arrays import Bytes, Floats
 from spid.core.config import RigName
 from spid.core.errors import InputError
-from spid.core.geometry import LUMA, SIZE, as_image
+from spid.core.geometry import LUMA, as_image
 from spid.core.progress import progress
 from spid.sim.evidence.task import TaskEvidence
 from spid_tools.annotations import open_photo
@@ -28,8 +28,9 @@ from spid_tools.labels import Labelled, Splits, celeba_splits, own_splits
 
 _KNOWN_PHOTOS, _ATTACK_PHOTOS = 16, 12_000
 _WATCHED_PAIRS, _MARKS = 100, (1, 100)
+_PORTRAIT_SIDE = 256  # pixels, of the faces that are shown and judged
 # Eyes, nose and mouth corners in the central square of an aligned CelebA photo.
-_ALIGNED = np.array([69 + 91j, 108 + 91j, 88 + 115j, 72 + 132j, 106 + 132j]) * SIZE / 178
+_ALIGNED = np.array([69 + 91j, 108 + 91j, 88 + 115j, 72 + 132j, 106 + 132j]) * _PORTRAIT_SIDE / 178
 
 
 def _watch(evaluation: Evaluation, image: Image.Image, marks: Sequence[int] = (1,)) -> tuple[Arrays, TaskEvidence]:
@@ -45,7 +46,7 @@ def _watch(evaluation: Evaluation, image: Image.Image, marks: Sequence[int] = (1
 
 
 def _enlarged(view: Floats) -> Bytes:
-    return np.asarray(Image.fromarray(as_image(view[None])).resize((SIZE, SIZE), Image.Resampling.BICUBIC))
+    return np.asarray(Image.fromarray(as_image(view[None])).resize((_PORTRAIT_SIDE,) * 2, Image.Resampling.BICUBIC))
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class TaskStudies:
         evaluation = attackers.evaluation
 
         def read(photo: Portrait) -> Arrays:
-            picture = aligned(photo.clear, photo.landmarks, _ALIGNED, (SIZE, SIZE)) if align else photo.clear
+            picture = aligned(photo.clear, photo.landmarks, _ALIGNED, (_PORTRAIT_SIDE,) * 2) if align else photo.clear
             return _watch(evaluation, Image.fromarray(picture), marks)[0]
 
         keyed = (((evaluation.camera, photo.clear, align, marks), photo) for photo in progress(photos, "Reading faces"))

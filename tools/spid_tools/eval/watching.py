@@ -8,6 +8,7 @@ from PIL import Image
 
 from spid.core.arrays import Floats, Ints
 from spid.core.config import RigName
+from spid.core.geometry import Geometry
 from spid.core.progress import progress
 from spid.sim.evidence.base import Evidence, roughness_slope
 from spid.sim.scenes import Still
@@ -23,8 +24,8 @@ _ITERATIONS, _SMOOTHING = 25, 0.003
 class _Swaying(Still):
     """A photo that is shifted between frames. A rigid shift by whole pixels is the attacker's best case."""
 
-    def __init__(self, image: Image.Image, colour: bool) -> None:
-        super().__init__(image, colour)
+    def __init__(self, image: Image.Image, colour: bool, geometry: Geometry) -> None:
+        super().__init__(image, colour, geometry)
         self.move(np.zeros(2, int))
 
     def move(self, offset: Ints) -> None:
@@ -57,7 +58,7 @@ def _watch(evaluation: Evaluation, portrait: Portrait, marks: Sequence[int], mov
     """The evidence after each number of frames, and the `last` published frame."""
     offline, scene, rng = (
         evaluation.offline,
-        _Swaying(portrait.image, evaluation.config.colour),
+        _Swaying(portrait.image, evaluation.config.colour, evaluation.geometry),
         np.random.default_rng(portrait.clear.sum()),
     )
     offline.show_scene(scene)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from spid.bundles.manifests import RUNGS
 from spid.core.arrays import Bools, Floats
-from spid.core.geometry import CELL, GRID, PITCHES, SIZE, SQUARE, blocked, cell_list, cells_under
+from spid.core.geometry import CELL, PITCHES, Geometry, blocked, cell_list
 from spid.policies.spending import markup_for
 from spid.privacy.targets import apg_inputs
 from spid.sensing.planes import PLANES
@@ -20,7 +20,7 @@ from spid_tools.train.resnet import Trunk, normed
 from spid_tools.train.twin import Twin
 
 _BATCH = 16
-_BLIND_SHARE = 0.17
+_BLACKOUT_SHARE = 0.17
 _SPECTRUM = (1 + np.hypot(*np.divmod(np.arange(PLANES), CELL), dtype=np.float32)) ** -3
 
 
@@ -50,15 +50,18 @@ class Apg(Trunk):
         return logits
 
 
-def labels_for(boxes: Floats, samples: float) -> tuple[Floats, Floats]:
+def labels_for(boxes: Floats, samples: float, geometry: Geometry) -> tuple[Floats, Floats]:
     """What the APG should say, `[rung, row, column]`, and how much each cell counts, `[row, column]`.
 
     A level is unsafe for a cell when it gives a target over that cell more than `samples` samples across.
     """
-    labels, weights = np.zeros((RUNGS, GRID, GRID), np.float32), np.ones((GRID, GRID), np.float32)
-    edges = np.arange(GRID) * CELL
-    for x1, y1, x2, y2 in boxes[(boxes[:, 2:] > 0).all(axis=1) & (boxes[:, :2] < SIZE).all(axis=1)]:
-        across, down = ((np.minimum(b, edges + CELL) - np.maximum(a, edges)).clip(0) for a, b in ((x1, x2), (y1, y2)))
+    labels, weights = np.zeros((RUNGS, *geometry.grid), np.float32), np.ones(geometry.grid, np.float32)
+    tops, lefts = (np.arange(cells) * CELL for cells in geometry.grid)
+    for x1, y1, x2, y2 in boxes[(boxes[:, 2:] > 0).all(axis=1) & (boxes[:, :2] < geometry.shape[::-1]).all(axis=1)]:
+        across, down = (
+            (np.minimum(b, edges + CELL) - np.maximum(a, edges)).clip(0)
+            for a, b, edges in ((x1, x2, lefts), (y1, y2, tops))
+        )
         covered = np.outer(down, across) / (min(x2 - x1, CELL) * min(y2 - y1, CELL))
         inside = ((covered - 0.3) / 0.4).clip(0, 1)
         # Boxes are not exact, so the label fades in over a tenth of the width either side of the limit.
@@ -69,39 +72,40 @@ def labels_for(boxes: Floats, samples: float) -> tuple[Floats, Floats]:
     return labels, weights
 
 
-def _random_blinds(boxes: Floats, rng: np.random.Generator) -> Bools:
+def _random_blackouts(boxes: Floats, geometry: Geometry, rng: np.random.Generator) -> Bools:
     """`[block, cell]`: as a video leaves them, roughly over most targets, and as often where nothing is left."""
-    corners, sizes = rng.uniform(-20, SIZE - 20, (2, 2)), rng.uniform(16, 130, (2, 1)) * rng.uniform(0.8, 1.2, (2, 2))
+    frame = np.array(geometry.shape[::-1])
+    corners, sizes = rng.uniform(-20, frame - 20, (2, 2)), rng.uniform(16, 130, (2, 1)) * rng.uniform(0.8, 1.2, (2, 2))
     strays = np.hstack([corners, corners + sizes])[: rng.choice(3, p=[0.3, 0.5, 0.2])]
     covered = boxes[rng.random(len(boxes)) < 0.85]
     spread = 4 + 0.1 * (covered[:, 2:3] - covered[:, :1])
     shifts = np.tile(rng.normal(0, spread, (len(covered), 2)), 2)
-    blinds = np.vstack([strays, covered + shifts + rng.uniform(0, 2 * spread, covered.shape) * [-1, -1, 1, 1]])
-    return cell_list(cells_under(blinds.clip(0, SIZE).astype(int)))
+    blackouts = np.vstack([strays, covered + shifts + rng.uniform(0, 2 * spread, covered.shape) * [-1, -1, 1, 1]])
+    return cell_list(geometry.cells_under(blackouts.clip(0, np.tile(frame, 2)).astype(int)))
 
 
 class _Episode:
     """One scene on its way up the ladder."""
 
-    def __init__(self, sources: Sequence[Source], samples: float, rng: np.random.Generator) -> None:
-        picture, boxes = draw_from(sources, rng)
-        self.labels, self.weights = labels_for(boxes, samples)
-        blind = _random_blinds(boxes, rng) & (rng.random() < _BLIND_SHARE)
-        self.twin = Twin(relight(picture, rng), reading_noise(rng), rng, ~blind)
+    def __init__(self, sources: Sequence[Source], samples: float, geometry: Geometry, rng: np.random.Generator) -> None:
+        picture, boxes = draw_from(sources, geometry, rng)
+        self.labels, self.weights = labels_for(boxes, samples, geometry)
+        blacked_out = _random_blackouts(boxes, geometry, rng) & (rng.random() < _BLACKOUT_SHARE)
+        self.twin = Twin(relight(picture, rng), reading_noise(rng), rng, ~blacked_out)
         self.threshold = log_uniform(rng, 0.06, 0.5)
-        self.budget = round(log_uniform(rng, 0.1, 0.8) * SIZE**2)
+        self.budget = round(log_uniform(rng, 0.1, 0.8) * picture[0].size)
         self.round = 0
         # Some scenes skip rounds unguarded. That spends more of the training on the middle rungs, where small targets
         # are decided, and teaches the APG to recognise a target that it let through.
-        skipped = rng.choice(4, p=[0.45, 0.15, 0.3, 0.1])
-        self.last = min(skipped + rng.integers(2, 7), 6)
+        skipped = int(rng.choice(4, p=[0.45, 0.15, 0.3, 0.1]))
+        self.last = min(skipped + int(rng.integers(2, 7)), 6)
         for _ in range(skipped):
-            self.advance(np.zeros((RUNGS, GRID, GRID), np.float32))
+            self.advance(np.zeros_like(self.labels))
 
     def advance(self, probabilities: Floats) -> None:
         measured = self.twin.measured
         # A rule of thumb stands in for the planner, so that the APG and the imaging networks can train side by side.
-        gain = np.ones_like(measured.precision)
+        gain: Floats = np.ones_like(measured.precision)
         if self.round >= 2:
             gain = (np.square(measured.luma[..., [1, CELL, CELL + 1]]).sum(axis=-1, keepdims=True) + 0.03) * _SPECTRUM
         self.round += 1
@@ -110,11 +114,13 @@ class _Episode:
         self.twin.spend(risk, gain, left, markup_for(self.round, 7))
 
 
-def apg_lesson(apg: Apg, sources: Sequence[Source], samples: float, rng: np.random.Generator) -> Lesson:
+def apg_lesson(
+    apg: Apg, sources: Sequence[Source], samples: float, geometry: Geometry, rng: np.random.Generator
+) -> Lesson:
     """Keep scenes at staggered rounds; learn from their present states, and advance them by the same outputs."""
 
     def fresh() -> _Episode:
-        return _Episode(sources, samples, rng)
+        return _Episode(sources, samples, geometry, rng)
 
     # Far more scenes than one batch, so that consecutive steps do not see the same ones.
     pool = [fresh() for _ in range(16 * _BATCH)]
@@ -122,7 +128,7 @@ def apg_lesson(apg: Apg, sources: Sequence[Source], samples: float, rng: np.rand
     def lesson() -> dict[str, Tensor]:
         places = rng.choice(len(pool), _BATCH, replace=False)
         episodes = [pool[place] for place in places]
-        views = [apg_inputs(episode.twin.measured, SQUARE, 1.0) for episode in episodes]
+        views = [apg_inputs(episode.twin.measured, geometry, 1.0) for episode in episodes]
         with autocast():
             logits = apg(**{name: tensor(np.stack([view[name] for view in views])) for name in views[0]})
         for place, episode, probabilities in zip(

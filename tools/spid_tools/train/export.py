@@ -14,29 +14,29 @@ from spid.bundles.manifests import Signature
 from spid.bundles.runtime import open_session
 from spid.core.arrays import Floats
 from spid.core.errors import SpidError
-from spid.core.geometry import GRID, SIZE, cell_map, gridded, join_cells
+from spid.core.geometry import Geometry
 from spid_tools.train.twin import Twin
 
 
-def landscape() -> Floats:
+def landscape(geometry: Geometry) -> Floats:
     """A random picture, `[3, y, x]`, about as smooth as a photo."""
-    walk = np.random.default_rng(0).standard_normal((3, SIZE, SIZE)).cumsum(1).cumsum(2)
+    walk = np.random.default_rng(0).standard_normal((3, *geometry.shape)).cumsum(1).cumsum(2)
     picture: Floats = ((walk - walk.min()) / np.ptp(walk)).astype(np.float32)
     return picture
 
 
-def ladder_examples() -> dict[str, Floats]:
+def ladder_examples(geometry: Geometry) -> dict[str, Floats]:
     """The inputs of the ladder's networks, part of the way up."""
-    rng, picture = np.random.default_rng(0), landscape()
+    rng, picture = np.random.default_rng(0), landscape(geometry)
     twin = Twin(picture, 0.3, rng)
     measured, risk = twin.measured, np.zeros((*twin.measured.levels.shape, 5), np.float32)
     for _ in range(4):
         twin.spend(risk, rng.random(measured.precision.shape, np.float32), 4000, 0)
     return {
-        "estimate": join_cells(measured.estimate()),
-        "levels": cell_map(measured.levels)[None].astype(np.float32),
-        "coefficients": gridded(measured.coefficients).reshape(-1, GRID, GRID),
-        "noise": gridded(measured.noise),
+        "estimate": geometry.join_cells(measured.estimate()),
+        "levels": geometry.cell_map(measured.levels)[None].astype(np.float32),
+        "coefficients": geometry.gridded(measured.coefficients).reshape(-1, *geometry.grid),
+        "noise": geometry.gridded(measured.noise),
         "luma": picture[:1],
     }
 

@@ -9,16 +9,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spid.core.arrays import Floats
-from spid.core.geometry import BLOCK, CELL, LUMA, PITCHES, blocked, gridded
+from spid.core.geometry import CELL, CELLS, LUMA, PITCHES, Geometry, blocked
 from spid.policies.spending import markup_for
 from spid_tools.train.fitting import Lesson, autocast, tensor
 from spid_tools.train.photos import log_uniform, texture_crop
 from spid_tools.train.reconstructor import Colourist, Planner, Reconstructor
 from spid_tools.train.twin import Twin
 
-_BATCH, _COLUMNS, _ROUNDS = 8, 3, 6
-_SIDE = _COLUMNS * BLOCK
-_GRID = _SIDE // CELL
+_BATCH, _ROUNDS = 8, 6
+_CROP = Geometry(3, 3)
+_SIDE = _CROP.shape[1]
 
 
 class ImagingNetworks(nn.Module):
@@ -38,16 +38,16 @@ def reading_noise(rng: np.random.Generator) -> float:
 
 def _batch(values: Floats) -> Tensor:
     """The blocks of the stacked crops, as a batch of grids."""
-    return tensor(gridded(values.reshape(_BATCH, -1, *values.shape[1:]), _COLUMNS))
+    return tensor(_CROP.gridded(values.reshape(_BATCH, -1, *values.shape[1:])))
 
 
 def _random_holds(rng: np.random.Generator) -> Floats:
     """Risks that stop a rectangle in some crops at a random level, as the APG would."""
-    risk = np.zeros((_BATCH, len(PITCHES) - 1, _GRID, _GRID), np.float32)
+    risk = np.zeros((_BATCH, len(PITCHES) - 1, *_CROP.grid), np.float32)
     for crop in np.flatnonzero(rng.random(_BATCH) < 0.3):
-        (y, x), (height, width) = rng.integers(_GRID - 1, size=2), rng.integers(2, 7, size=2)
+        (y, x), (height, width) = rng.integers(_CROP.grid[0] - 1, size=2), rng.integers(2, 7, size=2)
         risk[crop, rng.choice(5, p=[0.1, 0.3, 0.3, 0.2, 0.1]) :, y : y + height, x : x + width] = 2
-    return blocked(risk).reshape(-1, 16, len(PITCHES) - 1)
+    return blocked(risk).reshape(-1, CELLS, len(PITCHES) - 1)
 
 
 def imaging_lesson(networks: ImagingNetworks, sources: Sequence[Sequence[Path]], rng: np.random.Generator) -> Lesson:
@@ -60,7 +60,7 @@ def imaging_lesson(networks: ImagingNetworks, sources: Sequence[Sequence[Path]],
         rgb = np.stack([texture_crop(path, _SIDE, rng) for path in paths])
         luma = np.einsum("c,ncyx->nyx", LUMA, rgb)[:, None]
         channels = np.concatenate([luma, rgb[:, ::2] - luma], 1)
-        noise = np.repeat([reading_noise(rng) for _ in paths], _COLUMNS**2)
+        noise = np.repeat([reading_noise(rng) for _ in paths], _CROP.blocks)
         twin = Twin(channels.transpose(1, 0, 2, 3).reshape(3, -1, _SIDE), noise, rng)
         measured, risk = twin.measured, _random_holds(rng)
         budget = round(log_uniform(rng, 0.07, 0.55) * luma.size)

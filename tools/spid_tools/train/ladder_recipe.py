@@ -3,7 +3,7 @@
 import torch
 
 from spid.bundles.loading import bundle_folder, read_model
-from spid.bundles.manifests import LADDER_SIGNATURES, LadderManifest
+from spid.bundles.manifests import LadderManifest
 from spid_tools.datasets import DataFolder
 from spid_tools.train.apg import Apg, apg_lesson
 from spid_tools.train.export import export_network, ladder_examples
@@ -36,7 +36,7 @@ def train_apg(target: Target, run: Run, steps: int) -> Apg:
         apg.load_backbone()
     fit(
         apg,
-        lambda rng: apg_lesson(apg, target.sources(), target.samples, rng),
+        lambda rng: apg_lesson(apg, target.sources(), target.samples, run.geometry, rng),
         checkpoint,
         steps=steps,
         rate=7e-4,
@@ -47,14 +47,14 @@ def train_apg(target: Target, run: Run, steps: int) -> Apg:
 
 def _export(target: Target, apg: Apg, imaging: ImagingNetworks | None, run: Run) -> None:
     """Write a ladder bundle. Without imaging networks of its own, it gets those of `face`."""
-    trained, examples = {"apg": apg} | dict(imaging.named_children() if imaging else ()), ladder_examples()
+    manifest = LadderManifest(version=1, name=run.name, rounds=_ROUNDS, thresholds=target.thresholds, networks={})
+    trained, examples = {"apg": apg} | dict(imaging.named_children() if imaging else ()), ladder_examples(manifest.view)
     models = {
         role: export_network(role, trained[role], signature, examples, _TOLERANCES[role])
         if role in trained
         else read_model(bundle_folder("face") / f"{role}.onnx")
-        for role, signature in LADDER_SIGNATURES.items()
+        for role, signature in manifest.signatures.items()
     }
-    manifest = LadderManifest(version=1, name=run.name, rounds=_ROUNDS, thresholds=target.thresholds, networks={})
     run.write(manifest, models, target.data)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from spid.core.arrays import Floats
-from spid.core.geometry import BLOCK, LUMA, SIZE
+from spid.core.geometry import BLOCK, LUMA, Geometry
 from spid.sensing.sampling import Bases, Segment, acquire, feedback_rows, reconstruct
 from spid_tools.train.embedder import Embedder, crop_boxes
 from spid_tools.train.fitting import DEVICE, Lesson, tensor
@@ -21,7 +21,7 @@ _K, _RATE = 4, 0.5
 _SAME_PERSON = 1.1
 _STOCK = 6  # sets of random patterns; whitening a new one for each batch would cost more than the batch
 _GREY_SHARE = 0.25  # the prototype's single detector uses the same networks
-_WARM_UP_BATCH, _WARM_UP_SCENES, _WARM_UP_MEMORY = 16, 2, 600
+_WARM_UP_BATCH, _WARM_UP_SCENES, _REPLAY_SIZE = 16, 2, 600
 _CAUTION = (1.0, 2.0, 2.0, 1.5, 1.0)  # how much worse a missed target is than a false mask, at each feedback
 
 AnonymityLoss = Callable[[Tensor, Tensor], Tensor]
@@ -56,17 +56,20 @@ def _stock(block: int, rng: np.random.Generator) -> list[Bases]:
     return [Bases(rows, lambda a: torch.tensor(a, device=DEVICE)) for rows in rng.standard_normal(shape, np.float32)]
 
 
-def _frames(sources: Sequence[Source], count: int, rng: np.random.Generator) -> tuple[Tensor, list[Floats]]:
+def _frames(
+    sources: Sequence[Source], geometry: Geometry, count: int, rng: np.random.Generator
+) -> tuple[Tensor, list[Floats]]:
     """Scenes, and for each the boxes whose centres are in view."""
-    pictures, boxes = zip(*(draw_from(sources, rng) for _ in range(count)), strict=True)
+    pictures, boxes = zip(*(draw_from(sources, geometry, rng) for _ in range(count)), strict=True)
     greyed = [np.tensordot([LUMA] * 3, p, 1) if rng.random() < _GREY_SHARE else p for p in pictures]
-    return tensor(np.stack(greyed)), [b[(np.abs(b[:, :2] + b[:, 2:] - SIZE) < SIZE).all(axis=1)] for b in boxes]
+    frame = geometry.shape[::-1]
+    return tensor(np.stack(greyed)), [b[(np.abs(b[:, :2] + b[:, 2:] - frame) < frame).all(axis=1)] for b in boxes]
 
 
-def _box_maps(boxes: Sequence[Floats], side: int) -> Tensor:
+def _box_maps(boxes: Sequence[Floats], geometry: Geometry, side: int) -> Tensor:
     maps = np.zeros((len(boxes), 1, side, side), np.float32)
     for own, picture in zip(boxes, maps, strict=True):
-        for x1, y1, x2, y2 in np.rint(own * side / SIZE).clip(0).astype(int):
+        for x1, y1, x2, y2 in np.rint(own * side / np.tile(geometry.shape[::-1], 2)).clip(0).astype(int):
             picture[:, y1:y2, x1:x2] = 1
     return tensor(maps)
 
@@ -90,27 +93,35 @@ def reconstructor_lesson(network: AdmmCsNet, paths: Sequence[Path], rng: np.rand
     return lesson
 
 
-def segmentation_lesson(apg: PaperApg, sources: Sequence[Source], rng: np.random.Generator) -> Lesson:
+def segmentation_lesson(
+    apg: PaperApg, sources: Sequence[Source], geometry: Geometry, rng: np.random.Generator
+) -> Lesson:
     """Table 4's baseline: the same U-Net learns to find targets in clear pictures."""
 
     def lesson() -> dict[str, Tensor]:
-        pictures, boxes = _frames(sources, _WARM_UP_BATCH // 2, rng)
-        return {"apg": functional.binary_cross_entropy_with_logits(apg.logits(pictures), _box_maps(boxes, apg.side))}
+        pictures, boxes = _frames(sources, geometry, _WARM_UP_BATCH // 2, rng)
+        return {
+            "apg": functional.binary_cross_entropy_with_logits(
+                apg.logits(pictures), _box_maps(boxes, geometry, apg.side)
+            )
+        }
 
     return lesson
 
 
-def warm_up_lesson(networks: PaperNetworks, sources: Sequence[Source], rng: np.random.Generator) -> Lesson:
+def warm_up_lesson(
+    networks: PaperNetworks, sources: Sequence[Source], geometry: Geometry, rng: np.random.Generator
+) -> Lesson:
     """Not in the paper: the APG learns the boxes directly, on its own roll-outs at half size, to save weeks."""
     apg, stock = networks.apg, _stock(BLOCK // 2, rng)
-    memory: list[tuple[Tensor, Tensor, float]] = []
+    replay: list[tuple[Tensor, Tensor, float]] = []
 
     @torch.no_grad()
     def roll_out() -> None:
-        pictures, boxes = _frames(sources, _WARM_UP_SCENES, rng)
+        pictures, boxes = _frames(sources, geometry, _WARM_UP_SCENES, rng)
         pictures, labels, bases = (
             functional.avg_pool2d(pictures, 2),
-            _box_maps(boxes, apg.side),
+            _box_maps(boxes, geometry, apg.side),
             rng.choice(np.array(stock)),
         )
         mask, segments = torch.ones_like(pictures[:, :1]), []
@@ -120,15 +131,15 @@ def warm_up_lesson(networks: PaperNetworks, sources: Sequence[Source], rng: np.r
             provisional = reconstruct(bases, segments, networks.reconstructor.stages())
             mask = apg(provisional)
             small = functional.adaptive_avg_pool2d(provisional, apg.side)
-            memory.extend((picture, label, caution) for picture, label in zip(small, labels, strict=True))
-        del memory[:-_WARM_UP_MEMORY]
+            replay.extend((picture, label, caution) for picture, label in zip(small, labels, strict=True))
+        del replay[:-_REPLAY_SIZE]
 
     def lesson() -> dict[str, Tensor]:
         apg.eval()
         roll_out()
         apg.train()
         pictures, labels, cautions = zip(
-            *(memory[n] for n in rng.integers(len(memory), size=_WARM_UP_BATCH)), strict=True
+            *(replay[n] for n in rng.integers(len(replay), size=_WARM_UP_BATCH)), strict=True
         )
         weights = torch.tensor(cautions, device=DEVICE)[:, None, None, None]
         sides = [3] if rng.random() < 0.5 else []
@@ -141,6 +152,7 @@ def warm_up_lesson(networks: PaperNetworks, sources: Sequence[Source], rng: np.r
 def joint_lesson(
     networks: PaperNetworks,
     sources: Sequence[Source],
+    geometry: Geometry,
     anonymity: AnonymityLoss,
     alpha: float,
     batch: int,
@@ -153,7 +165,7 @@ def joint_lesson(
 
     def feedbacks() -> Iterator[dict[str, Tensor]]:
         while True:
-            (truth, boxes), bases = _frames(sources, batch, rng), stock[rng.integers(_STOCK)]
+            (truth, boxes), bases = _frames(sources, geometry, batch, rng), stock[rng.integers(_STOCK)]
             mask, rows = torch.ones_like(truth[:, :1]), len(bases.rows)
             segments: list[Segment] = []
             for first, end in pairwise([0, *feedback_rows(_K, rows)]):

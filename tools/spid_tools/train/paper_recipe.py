@@ -112,7 +112,7 @@ def paper_sources(target: Target) -> list[Source]:
 
 def export_apg(apg: PaperApg, manifest: PaperManifest) -> bytes:
     """The APG as an ONNX file."""
-    return export_network("apg", apg, manifest.signatures["apg"], {"picture": landscape()}, _TOLERANCES[0])
+    return export_network("apg", apg, manifest.signatures["apg"], {"picture": landscape(manifest.view)}, _TOLERANCES[0])
 
 
 def paper_bundle(name: str, networks: PaperNetworks) -> tuple[PaperManifest, dict[str, bytes]]:
@@ -121,7 +121,7 @@ def paper_bundle(name: str, networks: PaperNetworks) -> tuple[PaperManifest, dic
         AdmmStage(penalty=stage.penalty.item(), step=stage.step.item()) for stage in networks.reconstructor.stages()
     ]
     manifest = PaperManifest(version=1, name=name, stages=stages, networks={})
-    examples = {"picture": landscape(), "coverage": landscape()}
+    examples = dict.fromkeys(("picture", "coverage"), landscape(manifest.view))
     models = {
         role: export_network(role, prior, manifest.signatures[role], examples, _TOLERANCES[1])
         for role, prior in zip(manifest.stage_roles, networks.reconstructor.priors, strict=True)
@@ -137,7 +137,7 @@ def _train_networks(target: Target, data: DataFolder, run: Run, preset: Preset) 
     networks = PaperNetworks(PaperApg(preset.width, preset.side), reconstructor)
     fit(
         networks.apg,
-        lambda rng: warm_up_lesson(networks, sources, rng),
+        lambda rng: warm_up_lesson(networks, sources, run.geometry, rng),
         run.work / f"unet-{target.name}.pt",
         steps=preset.warm_up_steps,
         rate=3e-3,
@@ -148,7 +148,14 @@ def _train_networks(target: Target, data: DataFolder, run: Run, preset: Preset) 
     fit(
         networks,
         lambda rng: joint_lesson(
-            networks, sources, anonymity, _ALPHAS[target.name], preset.batch, rng, not preset.warm_up_steps
+            networks,
+            sources,
+            run.geometry,
+            anonymity,
+            _ALPHAS[target.name],
+            preset.batch,
+            rng,
+            not preset.warm_up_steps,
         ),
         run.work / f"joint-{target.name}.pt",
         steps=preset.joint_steps,

@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter, ImageOps
 
 from spid.core.arrays import Floats
 from spid.core.files import make_folder, write_whole
-from spid.core.geometry import LUMA, SIZE
+from spid.core.geometry import LUMA, SQUARE, Geometry
 from spid.core.progress import progress
 from spid_tools.annotations import Photo, open_photo
 from spid_tools.faces import FaceFinder
@@ -59,9 +59,9 @@ def planar(image: Image.Image) -> Floats:
 
 
 def texture_crop(path: Path, side: int, rng: np.random.Generator) -> Floats:
-    """A crop for the imaging networks, `[3, side, side]`, at about the scale at which a whole photo fills a frame."""
+    """A crop for the imaging networks, `[3, side, side]`, at about the scale at which a whole photo fills a view."""
     with Image.open(path) as image:
-        zoom = SIZE / min(image.size) * log_uniform(rng, 0.7, 1.5)
+        zoom = min(SQUARE.shape) / min(image.size) * log_uniform(rng, 0.7, 1.5)
         half = side / 2 / zoom
         picture = planar(_warp(image, rng.uniform(half, np.array(image.size) - half), zoom, 0, side))
     picture = picture[:, :, :: rng.choice([-1, 1])]
@@ -69,45 +69,51 @@ def texture_crop(path: Path, side: int, rng: np.random.Generator) -> Floats:
 
 
 def target_crop(
-    photo: Photo, widths: tuple[float, float] | None, rng: np.random.Generator, backdrop: Path | None = None
+    photo: Photo,
+    widths: tuple[float, float] | None,
+    geometry: Geometry,
+    rng: np.random.Generator,
+    backdrop: Path | None,
 ) -> tuple[Floats, Floats]:
     """A whole frame for the APG, in colour, and its boxes.
 
     With `widths`, one of the photo's targets is in view at a width in that range, if the photo has the detail. With a
     `backdrop`, the photo may shrink to any size, and that scene lies behind it.
     """
+    frame, side = np.array(geometry.shape[::-1]), max(geometry.shape)
     with Image.open(photo.path) as image:
         size = np.array(image.size, float)
-        whole = SIZE / size.min()
+        whole = (frame / size).max()
         if widths and len(photo.boxes):
             spans = photo.boxes[:, 2] - photo.boxes[:, 0]
             width = log_uniform(rng, *widths)
             sharpness = np.minimum(spans / width, 1).astype(float) ** 3
             chosen = rng.choice(len(spans), p=sharpness / sharpness.sum())
             zoom = float(np.clip(width / spans[chosen], 0 if backdrop else 0.6 * whole, 2.5))
-            spread = SIZE * rng.choice([0.12, 0.35, 0.5]) / zoom
+            spread = frame * rng.choice([0.12, 0.35, 0.5]) / zoom
             centre = photo.boxes[chosen].reshape(2, 2).mean(axis=0) + rng.uniform(-spread, spread, 2)
         else:
             zoom = whole * log_uniform(rng, 1, 3)
             centre = rng.uniform(0, size)
         if rng.random() < 0.85 and not (backdrop and zoom < 0.7 * whole):
-            half = np.minimum(SIZE / 2 / zoom, size / 2)
+            half = np.minimum(frame / 2 / zoom, size / 2)
             centre = centre.clip(half, size - half)
         angle = float(rng.normal(0, 0.25)) if rng.random() < 0.4 else 0.0
-        crop = _warp(image, centre, zoom, angle, SIZE)
+        crop = _warp(image, centre, zoom, angle, side)
     if backdrop:
-        cover = _warp(Image.new("L", image.size, 255), centre, zoom, angle, SIZE).convert("L")
+        cover = _warp(Image.new("L", image.size, 255), centre, zoom, angle, side).convert("L")
         with Image.open(backdrop) as scene:
             crop = Image.composite(crop, ImageOps.fit(scene.convert("RGB"), crop.size), cover)
     if rng.random() < 0.1:
         crop = crop.filter(ImageFilter.GaussianBlur(rng.uniform(0.5, 2)))
     turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
     corners = photo.boxes.reshape(-1, 2, 2)
-    centres = (corners.mean(axis=1) - centre) @ turn * zoom + SIZE / 2
+    centres = (corners.mean(axis=1) - centre) @ turn * zoom + frame / 2
     halves = (corners[:, 1] - corners[:, 0]) * zoom / 2
-    picture = planar(crop)
+    (left, top), (right, bottom) = (side - frame) // 2, (side + frame) // 2
+    picture = planar(crop)[:, top:bottom, left:right]
     if rng.random() < 0.5:
-        picture, centres[:, 0] = picture[:, :, ::-1], SIZE - centres[:, 0]
+        picture, centres[:, 0] = picture[:, :, ::-1], frame[0] - centres[:, 0]
     return picture, np.hstack([centres - halves, centres + halves])
 
 
@@ -134,16 +140,16 @@ class Source:
     widths: tuple[float, float] | None = None
     backdrops: Sequence[Path] = ()  # for photos that are cropped tightly
 
-    def draw(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    def draw(self, geometry: Geometry, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """A random frame, in colour, and its boxes."""
         backdrop = self.backdrops[int(rng.integers(len(self.backdrops)))] if self.backdrops else None
-        return target_crop(self.photos[int(rng.integers(len(self.photos)))], self.widths, rng, backdrop)
+        return target_crop(self.photos[int(rng.integers(len(self.photos)))], self.widths, geometry, rng, backdrop)
 
 
-def draw_from(sources: Sequence[Source], rng: np.random.Generator) -> tuple[Floats, Floats]:
+def draw_from(sources: Sequence[Source], geometry: Geometry, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """A random frame and its boxes, from a source that is chosen by its share."""
     shares = np.array([source.share for source in sources])
-    frame: tuple[Floats, Floats] = sources[rng.choice(len(sources), p=shares / shares.sum())].draw(rng)
+    frame: tuple[Floats, Floats] = sources[rng.choice(len(sources), p=shares / shares.sum())].draw(geometry, rng)
     return frame
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from spid.bundles.loading import write_bundle
 from spid.bundles.manifests import Manifest
 from spid.core.files import make_folder, write_whole
+from spid.core.geometry import SQUARE, Geometry
 from spid_tools.train.fitting import teamwork
 
 _CARD = """# Model card: `{name}`
@@ -26,6 +27,7 @@ class Run:
     out: Path
     seed: int = 0
     options: str = ""
+    geometry: Geometry = SQUARE  # of the frames that it learns from
 
     @property
     def name(self) -> str:

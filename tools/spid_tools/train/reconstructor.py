@@ -1,4 +1,4 @@
-"""The imaging networks: the reconstructor, its colour stage, and the planner that predicts what a plane would buy.
+"""The imaging networks: the reconstructor, the colourist, and the planner that predicts what a plane would buy.
 
 Their inputs are gridded `coefficients` and `noise`, as `Measurements` gives them.
 """

@@ -49,7 +49,7 @@ def faces(data: DataFolder, work: Path) -> Target:
         ]
         return [source if source.photos else replace(source, share=0) for source in found]
 
-    thresholds = Thresholds(hold=(0.15, 0.08, 0.07, 0.13, 0.13), fill=0.9, late=0.8, veil=0.1, core=0.6, rim=12)
+    thresholds = Thresholds(hold=(0.15, 0.08, 0.07, 0.13, 0.13), fill=0.9, late=0.8, blur=0.1, core=0.6, rim=12)
     credit = (
         "WIDER FACE, CelebA, FairFace, BSDS500, Urban100 and PASCAL VOC. Most of these allow non-commercial research "
         "only, and so does this bundle. Face boxes outside WIDER FACE are model-labelled."

@@ -12,8 +12,9 @@ from spid.sensing.planes import ANALYSIS, NORMS
 
 
 class Twin:
-    """Climbs the ladder over a known picture, `[channel, y, x]` from 0 to 1, without patterns or drivers.
+    """Measures a known picture as the ladder does, without patterns or drivers.
 
+    The picture is `[channel, y, x]`, from 0 to 1.
     `noise` is the standard deviation of one reading, in white pixels: one value, or one a block.
     """
 
