@@ -40,7 +40,8 @@ class Bundle[Kind: Manifest]:
     @property
     def provider(self) -> str:
         """What the networks really run on."""
-        return "+".join(sorted({network.provider for network in self.networks.values()}))
+        networks = [*self.networks.values(), *(apg for apg, _ in self.apgs)]
+        return "+".join(sorted({network.provider for network in networks}))
 
 
 def bundle_folder(model: str) -> Path:
@@ -105,7 +106,7 @@ def _load(role: str, folder: Path, manifest: Manifest, runtime: Runtime) -> Netw
 
 
 def open_network(role: str, data: bytes, signature: Signature, runtime: Runtime, source: str) -> Network:
-    """Load a model whose inputs must be those of `signature`. Messages call it `source`."""
+    """Load a model whose inputs must be those of `signature`, and warm it up on CUDA. Messages call it `source`."""
     try:
         session = open_session(data, runtime.provider, runtime.threads)
     except SpidError:
@@ -125,7 +126,11 @@ def open_network(role: str, data: bytes, signature: Signature, runtime: Runtime,
                 f"{source} takes {name} as {given.type} {given.shape} where tensor(float) {wanted} is expected; "
                 "export it again"
             )
-    return Network(role, session, signature.output, runtime.model_timeout_s)
+    network = Network(role, session, signature.output, runtime.model_timeout_s)
+    # Some of CUDA's libraries, and an unsupported GPU, are missed only by a run.
+    if network.provider == "cuda" and not network.warm_up(signature.inputs) and runtime.provider == "auto":
+        return open_network(role, data, signature, runtime.model_copy(update={"provider": "cpu"}), source)
+    return network
 
 
 def write_bundle(folder: Path, manifest: Manifest, models: Mapping[str, bytes]) -> None:

@@ -4,9 +4,11 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from importlib.metadata import distributions
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Literal
 
@@ -22,11 +24,9 @@ import onnxruntime as ort
 Provider = Literal["auto", "cpu", "cuda"]
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _CUDA_WARM_UP_S, _TERMINATING_S = 25, 2
-
-
-def _cuda_libraries_present() -> bool:
-    """PyTorch brings only some of those that the `gpu` extra does."""
-    return all(next(iter(distributions(name=name)), None) for name in ("nvidia-cudnn-cu13", "nvidia-curand"))
+_FATAL = 4  # the level to log from; failures arrive as exceptions
+# An NVIDIA driver makes one of these: on Linux, in a container, under WSL, and on Windows.
+_DRIVER_PATHS = ("/proc/driver/nvidia", "/dev/nvidiactl", "/dev/dxg", "$SYSTEMROOT/System32/nvcuda.dll")
 
 
 def refuse_mixed_install() -> None:
@@ -39,28 +39,36 @@ def refuse_mixed_install() -> None:
 
 
 def open_session(model: bytes, provider: Provider, threads: int) -> ort.InferenceSession:
-    """Load a model. `auto` tries CUDA where the `gpu` extra is installed; `cuda` insists on it."""
+    """Load a model. `auto` tries CUDA where there is an NVIDIA driver, and says nothing if it fails; `cuda` insists."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
-    options.log_severity_level = 4  # failures arrive as exceptions
+    options.log_severity_level = _FATAL
     options.add_session_config_entry("session.force_spinning_stop", "1")  # workers spin only during a run
-    session = None
-    if _CUDA in ort.get_available_providers() and (
-        provider == "cuda" or (provider == "auto" and _cuda_libraries_present())
-    ):
-        ort.preload_dlls()
-        cuda = {"use_tf32": 0}  # thresholds steer the loop, so keep full precision
-        with suppress(Exception):  # a model with a loop, or with a node that CUDA lacks, cannot be a graph
-            session = ort.InferenceSession(model, options, [(_CUDA, cuda | {"enable_cuda_graph": 1}), _CPU])
-        session = session or ort.InferenceSession(model, options, [(_CUDA, cuda), _CPU])
-    session = session or ort.InferenceSession(model, options, [_CPU])
-    session.disable_fallback()
-    if provider == "cuda" and _CUDA not in session.get_providers():
+    # Loading CUDA's libraries takes 200 MB, which a machine without a driver is spared.
+    has_driver = any(Path(os.path.expandvars(path)).exists() for path in _DRIVER_PATHS)
+    if (provider == "cuda" or (provider == "auto" and has_driver)) and (session := _cuda_session(model, options)):
+        return session
+    session = ort.InferenceSession(model, options, [_CPU], enable_fallback=0)
+    if provider == "cuda":  # and the model is not at fault
         raise InputError(
             'CUDA was asked for but did not load; install the "gpu" extra and an NVIDIA driver, '
             'or set runtime.provider = "cpu"'
         )
     return session
+
+
+def _cuda_session(model: bytes, options: ort.SessionOptions) -> ort.InferenceSession | None:
+    if _CUDA not in ort.get_available_providers():
+        return None
+    ort.set_default_logger_severity(_FATAL)
+    with redirect_stdout(None):  # it prints the libraries that it misses
+        ort.preload_dlls()
+    for as_graph in (1, 0):  # a model with a loop, or with a node that CUDA lacks, cannot be a graph
+        cuda = {"use_tf32": 0, "enable_cuda_graph": as_graph}  # thresholds steer the loop, so keep full precision
+        with suppress(Exception):
+            session = ort.InferenceSession(model, options, [(_CUDA, cuda), _CPU], enable_fallback=0)
+            return session if _CUDA in session.get_providers() else None
+    return None
 
 
 _Job = tuple[dict[str, Floats], ort.RunOptions, Future[object]]
@@ -103,29 +111,27 @@ class Network:
         threading.Thread(target=_serve, args=arguments, name=f"spid-model-{name}", daemon=True).start()
         weakref.finalize(self, self._jobs.put, None).atexit = False
 
+    def warm_up(self, shapes: Mapping[str, tuple[int, ...]]) -> bool:
+        """Run once on zeros, and tell whether that gave anything but an error. Later calls judge the answers.
+
+        On CUDA the first run is slow and captures a graph, during which no other thread may use the GPU.
+        """
+        try:
+            zeros: dict[str, Floats] = {name: np.zeros(shape) for name, shape in shapes.items()}
+            return not isinstance(self._run(zeros, _CUDA_WARM_UP_S), Exception)
+        except CaptureError:
+            return False
+
     def __call__(self, **inputs: Floats) -> Floats:
         """Run on one sample. Inputs and output leave out the batch axis.
 
         Raises:
             CaptureError: If the model fails in any way.
         """
-        if self._done and not self._done.done():
-            raise self.fault("is still stuck in an earlier call")
         start_s = time.perf_counter()
-        timeout_s = _CUDA_WARM_UP_S if self.provider == "cuda" and not self._done else self._timeout_s
-        feed: dict[str, Floats] = {
-            name: np.ascontiguousarray(value[None], np.float32) for name, value in inputs.items()
-        }
-        options, self._done = ort.RunOptions(), Future()
         try:
-            self._jobs.put((feed, options, self._done))
-            result = self._done.result(timeout_s)
-        except TimeoutError:
-            raise self.fault(f"gave no answer in {timeout_s:g} s") from None
+            result = self._run(inputs, self._timeout_s)
         finally:
-            # After an interrupt too, for a process that exits in the middle of a run aborts.
-            options.terminate = True
-            wait([self._done], _TERMINATING_S)
             self.busy_s += time.perf_counter() - start_s
         if isinstance(result, Exception):
             # Only the kind: a runtime's message may quote values, and those come from readings.
@@ -141,3 +147,21 @@ class Network:
     def fault(self, what: str) -> CaptureError:
         """The error for a failure of this model."""
         return CaptureError(Cause.MODEL, f"the model {self.name} {what}")
+
+    def _run(self, inputs: Mapping[str, Floats], timeout_s: float) -> object:
+        """The model's answer, or the error that it raised."""
+        if self._done and not self._done.done():
+            raise self.fault("is still stuck in an earlier call")
+        feed: dict[str, Floats] = {
+            name: np.ascontiguousarray(value[None], np.float32) for name, value in inputs.items()
+        }
+        options, self._done = ort.RunOptions(), Future()
+        try:
+            self._jobs.put((feed, options, self._done))
+            return self._done.result(timeout_s)
+        except TimeoutError:
+            raise self.fault(f"gave no answer in {timeout_s:g} s") from None
+        finally:
+            # After an interrupt too, for a process that exits in the middle of a run aborts.
+            options.terminate = True
+            wait([self._done], _TERMINATING_S)
