@@ -17,7 +17,7 @@ from spid.bundles.loading import read_manifest
 from spid.client.wire import decode
 from spid.core.config import load_config
 from spid.sim.scenes import open_scene
-from spid_drivers.calibration import load_calibration
+from spid_drivers.calibration_file import load_calibration
 
 STORED = Path(__file__).with_name("stored")
 RELEASE = STORED / "3b1ae2e"

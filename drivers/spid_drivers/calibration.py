@@ -1,24 +1,25 @@
-"""The calibration file: how to time the samples, and how to turn volts into light."""
+"""A calibration: how to time the samples, and how to turn volts into light."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from platformdirs import user_state_path
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from spid.core.arrays import Floats
-from spid.core.config import Config
 from spid.core.errors import InputError
-from spid.core.files import Strict, read_document
+from spid.core.files import Strict
 from spid.core.geometry import SQUARE, Geometry
 
 MOST_SAMPLES = 256
 DIMMEST_FLAT = 0.05
 _HEADROOM = 1.25
 _POWERS = [(y, degree - y) for degree in range(5) for y in range(degree + 1)]
+
+
+class CalibrationError(InputError):
+    """A calibration file that cannot be right, or that this rig cannot run."""
 
 
 def flat_terms(geometry: Geometry) -> Floats:
@@ -54,15 +55,13 @@ class Detector(Strict):
     variance_per_pixel: Annotated[float, Field(ge=0)]
     flat: Annotated[list[float], Field(min_length=len(_POWERS), max_length=len(_POWERS))]
 
-    @model_validator(mode="after")
-    def _usable(self) -> Self:
-        if self.pixel_v == 0:
-            raise ValueError("pixel_v must not be zero")
-        return self
+    def polynomial(self, geometry: Geometry) -> Floats:
+        """`[y, x]`: the flat field as it was fitted."""
+        return np.tensordot(np.array(self.flat, np.float32), flat_terms(geometry), 1)
 
     def flat_field(self, geometry: Geometry = SQUARE) -> Floats:
         """`[y, x]`: the reading that each pixel of a white target gives."""
-        return np.tensordot(np.array(self.flat, np.float32), flat_terms(geometry), 1).clip(DIMMEST_FLAT, 1)
+        return self.polynomial(geometry).clip(DIMMEST_FLAT, 1)
 
 
 class Reference(Strict):
@@ -81,6 +80,22 @@ class Calibration(Strict):
     timing: Timing
     detectors: Annotated[list[Detector], Field(min_length=1, max_length=3)]
     reference: Reference | None
+    _file: Path | None = PrivateAttr(None)
+
+    @property
+    def file(self) -> Path | None:
+        """Where it was read from, unless it has just been measured."""
+        return self._file
+
+    def read_from(self, path: Path) -> Calibration:
+        """The same, with its `file`."""
+        stored = self.model_copy()
+        stored._file = path
+        return stored
+
+    def refusal(self, problem: str) -> CalibrationError:
+        """The error for a problem with its file."""
+        return CalibrationError(f"{self._file}: {problem}; run `spid calibrate` again")
 
     def widened(self, brightest: float, ranges_v: Sequence[float], clip_v: float) -> Calibration:
         """With the input range for a pattern that lights `brightest` pixels, where calibration lit only a block."""
@@ -95,30 +110,3 @@ class Calibration(Strict):
         detectors = [d.model_copy(update={"dark_variance": d.dark_variance * louder}) for d in self.detectors]
         timing = self.timing.model_copy(update={"range_v": range_v})
         return self.model_copy(update={"timing": timing, "detectors": detectors})
-
-
-def calibration_path(config: Config, simulated: bool) -> Path:
-    """The file that the configuration names, or the default for its mode."""
-    name = f"{config.rig if simulated else 'calibration'}-{'colour' if config.colour else 'grey'}.json"
-    return config.calibration.file or user_state_path("spid", appauthor=False) / name
-
-
-def load_calibration(config: Config, simulated: bool) -> Calibration:
-    """Read the calibration, and check that it is for this rig."""
-    path = calibration_path(config, simulated)
-    if not path.exists():
-        raise InputError(f"{path} does not exist; run `spid calibrate` with the same configuration first")
-    calibration = read_document(Calibration, path, json.loads)
-    if calibration.simulated != simulated:
-        kind = "the simulated" if calibration.simulated else "a real"
-        raise InputError(f"{path} was measured on {kind} rig; name another calibration.file, or run `spid calibrate`")
-    reference = calibration.reference and calibration.reference.input
-    if (tuple(d.input for d in calibration.detectors), reference) != (config.detectors, config.daq.reference):
-        raise InputError(f"{path} was measured with other inputs or another colour mode; run `spid calibrate` again")
-    return calibration
-
-
-def refuse_to_replace_real(path: Path) -> None:
-    """A simulated calibration may replace only another one."""
-    if path.exists() and not read_document(Calibration, path, json.loads).simulated:
-        raise InputError(f"{path} is a real rig's calibration; name another file with --out")

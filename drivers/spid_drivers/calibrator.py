@@ -12,6 +12,7 @@ from spid.core.errors import CaptureError, Cause, InputError
 from spid.core.geometry import BLOCK, split_cells
 from spid_drivers.calibration import DIMMEST_FLAT, MOST_SAMPLES, Calibration, Detector, Reference, Timing, flat_terms
 from spid_drivers.devices import Devices
+from spid_drivers.plausibility import implausibility
 from spid_drivers.response import steadied, unlagged
 
 _SLOW_US, _SETTLED_US = 500, 450  # slow enough for any usable detector
@@ -73,9 +74,12 @@ class Calibrator:
             )
             for n, name in enumerate(self._config.detectors)
         ]
-        return Calibration(
+        calibration = Calibration(
             simulated=self._devices.simulated, timing=timing, detectors=detectors, reference=self._reference
         )
+        if problem := implausibility(calibration, self._config):  # its file would be refused
+            raise InputError(f"the calibration came out implausible ({problem}); check the light and the gains")
+        return calibration
 
     def _find_light(self) -> None:
         """Choose the block to work with: the brightest of those that zones cut into least."""
@@ -139,7 +143,7 @@ class Calibrator:
         shortest_us = max(self._devices.dmd.shortest_pattern_us, math.ceil(delay_us + scan_us + _MARGIN_US))
         # The mean over one whole period of the flicker is steady.
         window_us = 1e6 / self.findings.flicker_hz if flickers else shortest_us - delay_us - _MARGIN_US
-        samples = most if flickers else 1
+        samples = min(int(window_us // scan_us), most) if flickers else 1
         while True:
             timing = Timing(
                 pattern_us=max(shortest_us, math.ceil(delay_us + window_us + _MARGIN_US)),
@@ -155,7 +159,7 @@ class Calibrator:
             noise = math.sqrt(typical.mean())
             self.findings.noise.append((timing.pattern_us, noise))
             room_us = settings.longest_pattern_us - delay_us - _MARGIN_US
-            if noise <= settings.noise or window_us >= room_us or most == 1:
+            if noise <= settings.noise or window_us >= room_us or most == 1 or flickers:
                 return timing
             if samples >= window_us // scan_us or samples == most:
                 window_us = min(window_us * 1.3 + scan_us, room_us)

@@ -1,5 +1,6 @@
 """Opens, times and closes the DMD and the DAQ together. Nothing here shows a pattern."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -91,7 +92,13 @@ class Devices:
         self.daq.start(timing)
 
     def set_calibration(self, calibration: Calibration) -> None:
-        """Take up a calibration's timing, and its way from volts to light."""
+        """Take up a calibration's timing, and its way from volts to light.
+
+        Raises:
+            CalibrationError: If it is from a file, and these devices cannot keep its timing.
+        """
+        if calibration.file and (problem := self._why_impossible(calibration.timing)):
+            raise calibration.refusal(f"timing.{problem}")
         self.response = Response(calibration, self.geometry)
         self.set_timing(calibration.timing)
 
@@ -100,6 +107,18 @@ class Devices:
         self.dmd.close()
         self.daq.close()
         self.forget_dmd()
+
+    def _why_impossible(self, timing: Timing) -> str | None:
+        daq = self.daq.abilities
+        if timing.pattern_us < self.dmd.shortest_pattern_us:
+            return f"pattern_us is {timing.pattern_us}, and this DMD needs {self.dmd.shortest_pattern_us} or more"
+        if timing.interval_us < self.daq.scan_us * (1 - 1e-9):
+            return f"interval_us is {timing.interval_us:g}, and this DAQ needs {self.daq.scan_us:g} or more"
+        if timing.samples > 1 and daq.burst == "none":
+            return f"samples is {timing.samples}, and this DAQ takes one for each pattern"
+        if not any(math.isclose(timing.range_v, volts) for volts in daq.ranges_v):
+            return f"range_v is {timing.range_v:g}, and this DAQ has {', '.join(f'{v:g}' for v in daq.ranges_v)}"
+        return None
 
     def _layout(self, config: Config) -> Layout:
         return Layout(self._library, ~cell_list(config.zoned), self.geometry)

@@ -1,5 +1,7 @@
 """Turns volts into light."""
 
+import math
+
 import numpy as np
 
 from spid.core.arrays import Floats
@@ -8,13 +10,20 @@ from spid.core.geometry import LUMA, Geometry
 from spid.core.tuning import TUNING
 from spid_drivers.calibration import Calibration, Reference
 
+_PLAIN = 10  # times the scatter of the dark readings, for light that leaves no doubt
+_NOISELESS = 1e-3  # white pixels
+
+
+def _lighting(volts: Floats, reference: Reference) -> Floats:
+    return np.asarray((volts[-1] - reference.offset_v) / reference.level_v)
+
 
 def steadied(volts: Floats, offsets_v: Floats, reference: Reference | None) -> Floats:
     """The detectors' volts as they would be in steady light. The reference diode, if any, is the last row."""
     light: Floats = volts[: len(offsets_v)] - offsets_v[:, None]
     if not reference:
         return light
-    lighting = (volts[-1] - reference.offset_v) / reference.level_v
+    lighting = _lighting(volts, reference)
     if lighting.min() < TUNING.dimmest_reference:
         raise CaptureError(Cause.LIGHT, "the reference diode is dark; switch the lights on, and check its cable")
     light /= lighting
@@ -37,7 +46,10 @@ class Response:
 
     def __init__(self, calibration: Calibration, geometry: Geometry) -> None:
         self._detectors = detectors = calibration.detectors
-        self._reference = calibration.reference
+        self._calibration, self._reference = calibration, calibration.reference
+        # The detectors that have yet to bear a file out. A scene may be dark at first, so that can take any time.
+        self._unproven = set(range(len(detectors))) if calibration.file else set()
+        self._reference_unproven = bool(calibration.file)
         self.flat = np.stack([detector.flat_field(geometry) for detector in detectors])
         self._offsets_v = np.array([detector.offset_v for detector in detectors])
         self._dark_variance = np.array([[detector.dark_variance] for detector in detectors])
@@ -47,10 +59,38 @@ class Response:
         self.dark_noise = float(np.sqrt(2 * self._dark_variance.mean()))
 
     def light(self, volts: Floats) -> Floats:
-        """`[channel, pattern]`, from the volts, `[input, pattern]`, of a play that starts dark."""
+        """`[channel, pattern]`, from the volts, `[input, pattern]`, of a play that starts dark and ends twice so.
+
+        Raises:
+            CalibrationError: If the first light that an input sees contradicts the calibration's file.
+        """
+        if self._reference and self._reference_unproven:
+            self._check_reference(_lighting(volts, self._reference))
         steady = steadied(volts, self._offsets_v, self._reference)
-        return np.stack([unlagged(v / d.pixel_v, d.lag) for v, d in zip(steady, self._detectors, strict=True)])
+        light = np.stack([unlagged(v / d.pixel_v, d.lag) for v, d in zip(steady, self._detectors, strict=True)])
+        for number in sorted(self._unproven):
+            self._check_detector(number, light[number])
+        return light
 
     def variance(self, readings: Floats) -> Floats:
         """`[pattern]`: that of the noise in the luma of these readings, `[channel, pattern]`."""
         return np.asarray(self._luma_weights @ (self._dark_variance + self._variance_per_pixel * readings.clip(0)))
+
+    def _check_reference(self, lighting: Floats) -> None:
+        if lighting.max() < -TUNING.dimmest_reference:
+            raise self._calibration.refusal("the reference diode reads with the opposite sign to reference.level_v")
+        self._reference_unproven = bool(lighting.min() < TUNING.dimmest_reference)
+
+    def _check_detector(self, number: int, light: Floats) -> None:
+        """A play tells only if its dark ends agree, as they do not when out of step, and all else lies to one side."""
+        detector, ends = self._detectors[number], light[[0, -2, -1]]
+        noise = math.sqrt(detector.dark_variance)
+        above, below = light.max() - ends.mean(), ends.mean() - light.min()
+        if max(above, below) < _PLAIN * max(min(above, below), np.ptp(ends), noise, TUNING.least_noise):
+            return
+        if below > above:
+            raise self._calibration.refusal(f"light reads with the opposite sign to detectors.{number}.pixel_v")
+        is_exact = noise < _NOISELESS and not any(detector.lag[1:])  # as the file of the `ideal` rig is
+        if is_exact and abs(ends[-1] - ends[-2]) > 5 * _NOISELESS:
+            raise self._calibration.refusal(f"detectors.{number}.dark_variance states no noise, but dark readings vary")
+        self._unproven.remove(number)

@@ -17,7 +17,7 @@ from spid.policies.base import Develop, Policy
 from spid.policies.registry import is_real_valued, make_policy
 from spid.privacy.gate import library_for
 from spid.privacy.redaction import FrameRecord, redact
-from spid_drivers.calibration import load_calibration
+from spid_drivers.calibration_file import load_calibration
 from spid_drivers.devices import Devices, Vendors
 
 _RESTS_S = (0, 0.05, 0.2, 0.5, 1, 2)

@@ -14,7 +14,8 @@ from spid.core.config import Config
 from spid.core.errors import SpidError
 from spid.core.rig import Library
 from spid_drivers.alp import load_library
-from spid_drivers.calibration import Calibration, Timing, load_calibration
+from spid_drivers.calibration import Calibration, CalibrationError, Timing
+from spid_drivers.calibration_file import load_calibration
 from spid_drivers.daq import Daq
 from spid_drivers.devices import Devices, Vendors, make_daq
 from spid_drivers.remote import remote_options
@@ -74,6 +75,8 @@ class Doctor:
                     continue
                 try:
                     result = Check(name, "ok", check())
+                except CalibrationError:
+                    raise  # bad input, like a bad configuration
                 except SpidError as error:
                     result = Check(name, "warning" if isinstance(error, _CaveatError) else "failed", str(error))
                 if result.verdict != "failed":

@@ -86,7 +86,7 @@ def calibrate(
     from spid.core.files import make_folder
     from spid.core.images import image_bytes
     from spid.core.rig import Library
-    from spid_drivers.calibration import calibration_path, refuse_to_replace_real
+    from spid_drivers.calibration_file import calibration_path, refuse_to_replace_real
     from spid_drivers.devices import Devices, Vendors
 
     settings = load_config(config, colour=colour, rig=rig)

@@ -19,7 +19,7 @@ from spid.core.errors import InputError, SpidError
 from spid.sim.evidence.cells import CellEvidence
 from spid.sim.scenes import open_scene
 from spid.sim.simulator import Simulator
-from spid_drivers.calibration import load_calibration
+from spid_drivers.calibration_file import load_calibration
 
 
 def score(rig_name, colour=False, **settings):
