@@ -85,8 +85,8 @@ class Response:
         """A play tells only if its dark ends agree, as they do not when out of step, and all else lies to one side."""
         detector, ends = self._detectors[number], light[[0, -2, -1]]
         noise = math.sqrt(detector.dark_variance)
-        above, below = light.max() - ends.mean(), ends.mean() - light.min()
-        if max(above, below) < _PLAIN * max(min(above, below), np.ptp(ends), noise, TUNING.least_noise):
+        above, below = float(light.max() - ends.mean()), float(ends.mean() - light.min())
+        if max(above, below) < _PLAIN * max(min(above, below), float(np.ptp(ends)), noise, TUNING.least_noise):
             return
         if below > above:
             raise self._calibration.refusal(f"light reads with the opposite sign to detectors.{number}.pixel_v")
