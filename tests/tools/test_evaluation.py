@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import ASTRONAUT, assert_refused, needs_extras, offline_camera, psnr, spid, spid_json
+from helpers import ADMIRAL, ASTRONAUT, assert_refused, needs_extras, offline_camera, psnr, spid, spid_json
 from PIL import Image
 
 from spid.core.config import load_config
@@ -107,6 +107,17 @@ def test_the_judge_takes_its_weights_from_npz_and_refuses_a_checkpoint(tmp_path)
         path.write_bytes(content)
         with pytest.raises(InputError, match="not MobileFaceNet's weights"):
             Judge(path)
+
+
+@needs_extras
+def test_a_plain_camera_leaves_faces_visible(evaluation, mocker):
+    from spid_tools.eval.exposure import visible
+
+    boxes = {path: evaluation.faces(np.asarray(open_photo(path)))["box"][None] for path in (ASTRONAUT, ADMIRAL)}
+    crops = [Crop.central(Photo(path, box), SQUARE) for path, box in boxes.items()]
+    mocker.patch("spid_tools.eval.exposure._crowds", return_value=crops)
+    figure = visible(evaluation.with_settings(model="none")).figures["left_visible"]
+    assert (figure["value"], figure["faces"]) == (1, 2)
 
 
 @needs_extras
