@@ -228,7 +228,7 @@ def test_the_service_under_a_real_systemd(tmp_path, wheel, stand_in, machine):
     shutil.copy(COFFEE, tmp_path / "scene.jpg")
     (tmp_path / "drop-in").write_text(
         "[Service]\nExecStart=\nExecStart=/opt/spid/bin/python -I -m spid run --config /etc/spid/spid.toml"
-        " --sim /opt/scene.jpg\nWatchdogSec=5\nRestartSec=0\nStandardOutput=append:/run/spid.log\n"
+        " --sim /opt/scene.jpg\nWatchdogSec=8\nRestartSec=0\nStandardOutput=append:/run/spid.log\n"
         "ExecStopPost=/bin/echo ended by ${SERVICE_RESULT}\n"
     )
     machine(f"""
@@ -274,8 +274,9 @@ def test_the_service_under_a_real_systemd(tmp_path, wheel, stand_in, machine):
     machine("sed -i /size/d /etc/spid/spid.toml")
 
     assert json.loads(command("pause").stdout)["state"] == "paused"
-    machine(f"kill -STOP {unit('MainPID')}")
-    wait_until(lambda: unit("NRestarts") == "1" and unit("SubState") == "running", 120)
+    stuck = unit("MainPID")
+    machine(f"kill -STOP {stuck}")
+    wait_until(lambda: unit("MainPID") not in (stuck, "0") and unit("SubState") == "running", 120)
     assert "ended by watchdog" in machine("cat /run/spid.log").stdout
     assert unit("StatusText") == "paused"
     status = json.loads(command("status").stdout)

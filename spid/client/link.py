@@ -71,8 +71,8 @@ class Link:
 
     def _dial(self) -> tuple[zmq.SyncSocket, zmq.SyncSocket]:
         socket = self._context.socket(zmq.SUB)
-        options = {zmq.LINGER: 0, zmq.RCVHWM: 4, zmq.MAXMSGSIZE: LARGEST_PART_BYTES, zmq.IPV6: "[" in self._endpoint}
-        for option, value in (*options.items(), *self._keys.items()):
+        options: dict[int, int | bytes] = {zmq.LINGER: 0, zmq.RCVHWM: 4, zmq.MAXMSGSIZE: LARGEST_PART_BYTES}
+        for option, value in {**options, zmq.IPV6: "[" in self._endpoint, **self._keys}.items():
             socket.set(option, value)
         socket.subscribe(b"")
         handshakes = socket.get_monitor_socket(_HANDSHAKES, f"inproc://handshakes-{os.urandom(8).hex()}")

@@ -24,9 +24,9 @@ class Keys:
 
 def read_keys(curve: Curve | None) -> Keys | None:
     """The keys that `[curve]` names."""
-    return curve and Keys(
-        *read_key_pair(curve.secret_key), frozenset(map(read_public_key, curve.clients.glob("*.key")))
-    )
+    if curve is None:
+        return None
+    return Keys(*read_key_pair(curve.secret_key), frozenset(map(read_public_key, curve.clients.glob("*.key"))))
 
 
 def is_open_to_subscribers(path: Path) -> bool:
