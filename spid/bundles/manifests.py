@@ -5,10 +5,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AliasChoices, Field, RootModel, model_validator
 
 from spid.core.files import Strict
-from spid.core.geometry import PITCHES, SQUARE, Geometry
+from spid.core.geometry import FINEST_LEVEL, SQUARE, Geometry
 from spid.sensing.planes import PLANES
-
-RUNGS = len(PITCHES) - 1
 
 VIEW, VIEW_PIXEL = 64, 4
 """Pixels across what a task bundle sees, and the camera's pixels across each of those."""
@@ -74,7 +72,7 @@ def ladder_signatures(geometry: Geometry) -> dict[str, Signature]:
     planes, grey = (PLANES, *grid), (1, height, width)
     estimate, chroma = (3, height // 2, width // 2), (2 * PLANES, *grid)
     return {
-        "apg": Signature(inputs={"estimate": estimate, "levels": (1, *grid)}, output=(RUNGS, *grid)),
+        "apg": Signature(inputs={"estimate": estimate, "levels": (1, *grid)}, output=(FINEST_LEVEL, *grid)),
         "planner": Signature(inputs={"coefficients": planes, "noise": planes}, output=planes),
         "reconstructor": Signature(inputs={"coefficients": planes, "noise": planes}, output=grey),
         "colourist": Signature(

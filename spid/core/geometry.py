@@ -16,15 +16,12 @@ from numpy.typing import NDArray
 
 from spid.core.arrays import Bools, Bytes, Floats
 
-SIZE = 256  # pixels across the frame
 CELL = 8  # pixels across a cell
 BLOCK = 32  # pixels across a block
 MIRRORS = 3  # mirrors across a pixel
 CELLS = 16  # cells in a block
-GRID = SIZE // CELL
-BLOCK_COLUMNS = SIZE // BLOCK
-BLOCKS = BLOCK_COLUMNS**2
 PITCHES = (32, 16, 8, 4, 2, 1)  # pixels between samples at each level
+FINEST_LEVEL = len(PITCHES) - 1
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601
 
 
@@ -105,13 +102,6 @@ SQUARE = Geometry()
 ONE_BLOCK = Geometry(1, 1)
 
 
-def gridded(blocked: NDArray[Any], columns: int = BLOCK_COLUMNS) -> NDArray[Any]:
-    """`[..., block, cell, n]` to `[..., n, cell row, cell column]`."""
-    *lead, blocks, _, n = blocked.shape
-    split = blocked.reshape(-1, blocks // columns, columns, 2, 2, 2, 2, n)
-    return split.transpose(0, 7, 1, 3, 5, 2, 4, 6).reshape(*lead, n, -1, 4 * columns)
-
-
 def blocked(grid: NDArray[Any]) -> NDArray[Any]:
     """`[..., n, cell row, cell column]` to `[..., block, cell, n]`."""
     *lead, n, height, width = grid.shape
@@ -119,13 +109,8 @@ def blocked(grid: NDArray[Any]) -> NDArray[Any]:
     return split.transpose(0, 2, 5, 3, 6, 4, 7, 1).reshape(*lead, -1, CELLS, n)
 
 
-def cell_map(values: NDArray[Any], columns: int = BLOCK_COLUMNS) -> NDArray[Any]:
-    """One value a cell, `[..., block, cell]`, as `[..., cell row, cell column]`."""
-    return gridded(values[..., None], columns)[..., 0, :, :]
-
-
 def cell_list(values: NDArray[Any]) -> NDArray[Any]:
-    """The inverse of `cell_map`."""
+    """The inverse of `Geometry.cell_map`."""
     return blocked(values[..., None, :, :])[..., 0]
 
 
@@ -134,14 +119,6 @@ def split_cells(picture: NDArray[Any], side: int = CELL) -> NDArray[Any]:
     *lead, height, width = picture.shape
     split = picture.reshape(-1, height // side // 4, 2, 2, side, width // side // 4, 2, 2, side)
     return split.transpose(0, 1, 5, 2, 6, 3, 7, 4, 8).reshape(*lead, -1, CELLS, side * side)
-
-
-def join_cells(cells: NDArray[Any], columns: int = BLOCK_COLUMNS) -> NDArray[Any]:
-    """The inverse of `split_cells`."""
-    *lead, blocks, _, samples = cells.shape
-    side = round(samples**0.5)
-    split = cells.reshape(-1, blocks // columns, columns, 2, 2, 2, 2, side, side)
-    return split.transpose(0, 1, 3, 5, 7, 2, 4, 6, 8).reshape(*lead, -1, 4 * columns * side)
 
 
 def enlarge(picture: NDArray[Any], factor: int) -> NDArray[Any]:
@@ -175,11 +152,3 @@ def as_image(picture: NDArray[Any]) -> Bytes:
     """`[channel, y, x]` from 0 to 1, as bytes: `[y, x]` or `[y, x, channel]`."""
     image = np.rint(picture.clip(0, 1) * 255).astype(np.uint8)
     return image[0] if len(image) == 1 else np.ascontiguousarray(image.transpose(1, 2, 0))
-
-
-def cells_under(boxes: Iterable[tuple[int, int, int, int]], cell: int = CELL) -> Bools:
-    """The map of cells that any of the pixel boxes `(x1, y1, x2, y2)` touches, with cells of so many pixels."""
-    touched = np.zeros((GRID, GRID), bool)
-    for x1, y1, x2, y2 in boxes:
-        touched[y1 // cell : -(-y2 // cell), x1 // cell : -(-x2 // cell)] = True
-    return touched

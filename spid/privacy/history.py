@@ -7,9 +7,8 @@ get no light at all, and the APG follows the target by its surroundings.
 
 import numpy as np
 
-from spid.bundles.manifests import RUNGS
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.geometry import CELLS, Geometry, any_of, grown
+from spid.core.geometry import CELLS, FINEST_LEVEL, Geometry, any_of, grown
 from spid.core.rig import Readings
 from spid.core.tuning import TUNING
 from spid.privacy.targets import LARGE, TargetMap
@@ -21,7 +20,7 @@ class TargetHistory:
 
     Attributes:
         same_scene: Whether this frame's sums look like the last one's.
-        replaced: `[block]`, those whose content may differ from the last frame's.
+        replaced: `[block]`, those whose content may have changed since this was last cleared.
     """
 
     def __init__(self, geometry: Geometry) -> None:
@@ -33,8 +32,8 @@ class TargetHistory:
     def _forget(self) -> None:
         self.same_scene = False
         cells = self._geometry.blocks, CELLS
-        self._ceilings, self._reached = np.full(cells, RUNGS), np.zeros(cells, int)
-        self._held = np.zeros((*cells, RUNGS), bool)
+        self._ceilings, self._reached = np.full(cells, FINEST_LEVEL), np.zeros(cells, int)
+        self._held = np.zeros((*cells, FINEST_LEVEL), bool)
         self._late, self._changed, self._around_targets = (np.zeros(cells, bool) for _ in range(3))
         self._frames_left, self._calm, self._progress = np.zeros(cells, int), np.zeros(cells), np.zeros(cells)
 
@@ -69,15 +68,16 @@ class TargetHistory:
         self._calm = np.where(self._beside(stirred), 0, self._calm + 1)
         # An unchanged block keeps its old sum, so that a slow movement adds up to a change.
         self._sums = np.where(changed | ~seen, light, self._sums)
-        self._changed, self.replaced = self._beside(changed), changed | ~seen | (not self.same_scene)
+        self._changed = self._beside(changed)
+        self.replaced |= changed | ~seen | (not self.same_scene)
         self._frames_left[self._around_targets & self._beside(changed & both) & ~self.blackout] = TUNING.linger_frames
         self._frames_left[self._calm >= TUNING.calm_frames] = 0
-        self._ceilings[self._changed], self._reached[self._changed], self._late[self._changed] = RUNGS, 0, False
+        self._ceilings[self._changed], self._reached[self._changed], self._late[self._changed] = FINEST_LEVEL, 0, False
 
     def risk(self, targets: TargetMap) -> Floats:
         """The `hold` of `targets`, raised by what earlier frames held."""
         risk = targets.hold * np.where(self._held & self._changed[..., None], np.float32(TUNING.stickiness), 1)
-        return np.asarray(np.where(self._ceilings[..., None] > np.arange(RUNGS), risk, np.maximum(risk, 2)))
+        return np.asarray(np.where(self._ceilings[..., None] > np.arange(FINEST_LEVEL), risk, np.maximum(risk, 2)))
 
     def end(self, targets: TargetMap, levels: Ints, progress: float) -> tuple[Bools, bool]:
         """Take in a frame's last look for targets. Give the cells to fill, and whether a new target was found too late.
@@ -95,9 +95,9 @@ class TargetHistory:
         self._around_targets = around(any_of(there), 1) | around(there[..., LARGE], TUNING.large_margin)
         # Later frames refine what is still, but never wear away the edge of a target.
         self._progress = np.where(self._changed, 0, self._progress) + progress
-        highest = np.where(self._progress >= 1, np.maximum(safe, self._reached), RUNGS)
+        highest = np.where(self._progress >= 1, np.maximum(safe, self._reached), FINEST_LEVEL)
         highest = np.where(self._around_targets, self._reached, highest)
-        self._ceilings = np.where(blackout, RUNGS, np.minimum(self._ceilings, np.where(late, safe, highest)))
+        self._ceilings = np.where(blackout, FINEST_LEVEL, np.minimum(self._ceilings, np.where(late, safe, highest)))
         followed = self._around_targets & around(blackout, TUNING.following_cells)
         self._frames_left = np.where(followed, TUNING.linger_frames, (self._frames_left - 1).clip(0))
         return targets.filled | self._late, is_new

@@ -3,10 +3,10 @@
 import numpy as np
 
 from spid.bundles.loading import Bundle
-from spid.bundles.manifests import RUNGS, LadderManifest
+from spid.bundles.manifests import LadderManifest
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.config import Config
-from spid.core.geometry import Geometry, any_of
+from spid.core.geometry import FINEST_LEVEL, Geometry, any_of
 from spid.core.rig import Readings
 from spid.privacy.history import TargetHistory
 from spid.privacy.reuse import Reuse
@@ -77,7 +77,7 @@ class Limits:
         seen = any_of(usable)
         measured.absorb(measured.first_order(), sums.values[:, seen, None] / NORMS[0], sums.variance[seen])
         self.reuse.begin(measured, now_s, frame_s, config.video.max_age_s, reuse and self.history.same_scene)
-        self._shown[self.history.replaced] = 0
+        self._shown[self.history.replaced], self.history.replaced[:] = 0, False
         if not self.reuse.kept.all() or self.targets.strictness != config.privacy.strictness:
             self._look(config.privacy.strictness)
         self._set_limits()
@@ -132,4 +132,4 @@ class Limits:
         if self._bundle.apgs:
             self.finest = finest_levels(levels, usable, self.risk, self._shown)
         else:
-            self.finest = np.where(levels < MEANS, MEANS, RUNGS) * usable
+            self.finest = np.where(levels < MEANS, MEANS, FINEST_LEVEL) * usable

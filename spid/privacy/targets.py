@@ -7,11 +7,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from spid.bundles.loading import Bundle
-from spid.bundles.manifests import RUNGS, LadderManifest, Thresholds
+from spid.bundles.manifests import LadderManifest, Thresholds
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.geometry import (
     CELL,
     CELLS,
+    FINEST_LEVEL,
     Geometry,
     any_of,
     blocked,
@@ -47,7 +48,7 @@ def _over(odds: Floats, chance: float | tuple[float, ...]) -> Floats:
 
 
 def _passed(levels: Ints) -> Bools:
-    return levels[..., None] > np.arange(RUNGS)
+    return levels[..., None] > np.arange(FINEST_LEVEL)
 
 
 def _hold(geometry: Geometry, odds: Floats, thresholds: Thresholds) -> Floats:
@@ -67,7 +68,7 @@ class TargetMap:
     strictness: float = 1
 
     def _highest(self, share: Callable[[Floats, Thresholds], Floats]) -> Floats:
-        highest = np.zeros((self.geometry.blocks, CELLS, RUNGS), np.float32)
+        highest = np.zeros((self.geometry.blocks, CELLS, FINEST_LEVEL), np.float32)
         for answer in self.answers:
             highest = np.maximum(highest, share(*answer))
         return highest

@@ -13,8 +13,8 @@ import pytest
 from helpers import assert_refused, psnr, spid, spid_command, wait_until
 from PIL import Image
 
-from spid import Frame
 from spid.camera.recording import Movie, save_frame
+from spid.client.wire import Frame
 from spid.testing import free_endpoint
 
 

@@ -246,7 +246,7 @@ def test_the_papers_methods_train_a_kernel_that_least_squares_undoes(tmp_path, p
     with ExitStack() as stack:
         lab = Evaluation(load_config(model=str(run.out), rig="ideal"), None, tmp_path, stack, limit=12, attack_steps=90)
         figures = TaskStudies(lab, first_manifest(str(run.out)), splits).task(lab).figures
-        kernel = lab.offline_camera.camera.bundle.networks["optics"]()
+        kernel = lab.offline.camera.bundle.networks["optics"]()
     assert 0 <= kernel.min() < kernel.max() <= 1
     assert 16 < np.count_nonzero(kernel) < kernel.size
     assert figures["attacker_least_squares"]["value"] == 1

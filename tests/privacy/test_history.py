@@ -81,7 +81,7 @@ def test_a_still_target_stays_held_when_the_apg_loses_it(stand_in, mocker):
 def test_a_target_that_is_found_late_is_filled_counted_and_held_from_then_on(stand_in, mocker):
     with offline_camera(stand_in) as rig:
         apg, manifest = rig.camera.bundle.apgs[0]
-        # It sees the target only where the finest rung but one has been shown.
+        # It sees the target only where the finest level but one has been shown.
         rig.camera.bundle.apgs[0] = lambda **given: apg(**given) - 99 * (given["levels"][0, HELD].max() < 4), manifest
         first, frame = pitches(rig, still(random_pixels()))
         assert first[HELD].min() <= 2

@@ -20,8 +20,8 @@ from PIL import Image
 from spid.bundles.loading import MANIFEST, bundle_folder
 from spid.client.wire import Frame
 from spid.core.arrays import Bools, Bytes, Floats
-from spid.core.config import Config, model_parts
-from spid.core.files import validate, write_whole
+from spid.core.config import Config, model_parts, with_options
+from spid.core.files import write_whole
 from spid.core.geometry import Geometry, as_image
 from spid.sim.evidence.base import Evidence
 from spid.sim.scenes import Still
@@ -86,10 +86,7 @@ class Evaluation:
 
     def with_settings(self, **changes: object) -> Evaluation:
         """The same, with another camera. A table's settings join those that it has."""
-        settings = self.config.model_dump(exclude_unset=True)
-        for name, value in changes.items():
-            settings[name] = settings.get(name, {}) | value if isinstance(value, dict) else value
-        return replace(self, config=validate(Config, settings, "options"))
+        return replace(self, config=with_options(self.config, **changes))
 
     @property
     def geometry(self) -> Geometry:

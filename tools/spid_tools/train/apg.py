@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spid.bundles.manifests import RUNGS
 from spid.core.arrays import Bools, Floats
-from spid.core.geometry import CELL, PITCHES, Geometry, blocked, cell_list
+from spid.core.geometry import CELL, FINEST_LEVEL, PITCHES, Geometry, blocked, cell_list
 from spid.policies.spending import markup_for
 from spid.privacy.targets import apg_inputs
 from spid.sensing.planes import PLANES
@@ -32,16 +31,16 @@ class Apg(Trunk):
 
     def __init__(self) -> None:
         super().__init__()
-        self.levels = nn.Conv2d(RUNGS, 64, 1)
+        self.levels = nn.Conv2d(FINEST_LEVEL, 64, 1)
         self.levels.weight.data *= 0.2
         self.lift3, self.lift2 = nn.ConvTranspose2d(256, 96, 2, 2), nn.ConvTranspose2d(96, 48, 2, 2)
         self.side2, self.side1 = normed(128, 96, 1), normed(64, 48, 1)
         self.merge2, self.merge1 = normed(96, 96, 3), normed(48, 48, 3)
-        self.exit = nn.Conv2d(48, RUNGS, 3, padding=1)
+        self.exit = nn.Conv2d(48, FINEST_LEVEL, 3, padding=1)
         self.exit.weight.data *= 0.3
 
     def forward(self, estimate: Tensor, levels: Tensor) -> Tensor:
-        reached = (levels > torch.arange(RUNGS, device=levels.device)[:, None, None]) + levels.clamp(max=0)
+        reached = (levels > torch.arange(FINEST_LEVEL, device=levels.device)[:, None, None]) + levels.clamp(max=0)
         fine = self.layer1(self.stem(estimate) + self.levels(reached))
         middle = self.layer2(fine)
         x = functional.relu_(self.merge2(functional.relu_(self.lift3(self.layer3(middle)) + self.side2(middle))))
@@ -51,11 +50,11 @@ class Apg(Trunk):
 
 
 def labels_for(boxes: Floats, samples: float, geometry: Geometry) -> tuple[Floats, Floats]:
-    """What the APG should say, `[rung, row, column]`, and how much each cell counts, `[row, column]`.
+    """What the APG should say, `[level, row, column]`, and how much each cell counts, `[row, column]`.
 
     A level is unsafe for a cell when it gives a target over that cell more than `samples` samples across.
     """
-    labels, weights = np.zeros((RUNGS, *geometry.grid), np.float32), np.ones(geometry.grid, np.float32)
+    labels, weights = np.zeros((FINEST_LEVEL, *geometry.grid), np.float32), np.ones(geometry.grid, np.float32)
     tops, lefts = (np.arange(cells) * CELL for cells in geometry.grid)
     for x1, y1, x2, y2 in boxes[(boxes[:, 2:] > 0).all(axis=1) & (boxes[:, :2] < geometry.shape[::-1]).all(axis=1)]:
         across, down = (
@@ -95,7 +94,7 @@ class _Episode:
         self.threshold = log_uniform(rng, 0.06, 0.5)
         self.budget = round(log_uniform(rng, 0.1, 0.8) * picture[0].size)
         self.round = 0
-        # Some scenes skip rounds unguarded. That spends more of the training on the middle rungs, where small targets
+        # Some scenes skip rounds unguarded. That spends more of the training on the middle levels, where small targets
         # are decided, and teaches the APG to recognise a target that it let through.
         skipped = int(rng.choice(4, p=[0.45, 0.15, 0.3, 0.1]))
         self.last = min(skipped + int(rng.integers(2, 7)), 6)

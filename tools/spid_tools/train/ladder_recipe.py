@@ -47,7 +47,14 @@ def train_apg(target: Target, run: Run, steps: int) -> Apg:
 
 def _export(target: Target, apg: Apg, imaging: ImagingNetworks | None, run: Run) -> None:
     """Write a ladder bundle. Without imaging networks of its own, it gets those of `face`."""
-    manifest = LadderManifest(version=1, name=run.name, rounds=_ROUNDS, thresholds=target.thresholds, networks={})
+    manifest = LadderManifest(
+        version=1,
+        name=run.name,
+        targets=target.labels or None,
+        rounds=_ROUNDS,
+        thresholds=target.thresholds,
+        networks={},
+    )
     trained, examples = {"apg": apg} | dict(imaging.named_children() if imaging else ()), ladder_examples(manifest.view)
     models = {
         role: export_network(role, trained[role], signature, examples, _TOLERANCES[role])

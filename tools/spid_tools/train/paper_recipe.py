@@ -115,12 +115,14 @@ def export_apg(apg: PaperApg, manifest: PaperManifest) -> bytes:
     return export_network("apg", apg, manifest.signatures["apg"], {"picture": landscape(manifest.view)}, _TOLERANCES[0])
 
 
-def paper_bundle(name: str, networks: PaperNetworks) -> tuple[PaperManifest, dict[str, bytes]]:
+def paper_bundle(
+    name: str, networks: PaperNetworks, targets: list[str] | None = None
+) -> tuple[PaperManifest, dict[str, bytes]]:
     """The manifest and the ONNX files of these networks."""
     stages = [
         AdmmStage(penalty=stage.penalty.item(), step=stage.step.item()) for stage in networks.reconstructor.stages()
     ]
-    manifest = PaperManifest(version=1, name=name, stages=stages, networks={})
+    manifest = PaperManifest(version=1, name=name, targets=targets, stages=stages, networks={})
     examples = dict.fromkeys(("picture", "coverage"), landscape(manifest.view))
     models = {
         role: export_network(role, prior, manifest.signatures[role], examples, _TOLERANCES[1])
@@ -173,4 +175,4 @@ def train_paper(target: Target, data: DataFolder, run: Run, preset: Preset) -> N
     with run.working():
         networks = _train_networks(target, data, run, preset)
         if RANK == 0:
-            run.write(*paper_bundle(run.name, networks), target.data)
+            run.write(*paper_bundle(run.name, networks, target.labels), target.data)

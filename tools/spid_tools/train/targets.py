@@ -13,6 +13,7 @@ from spid_tools.datasets import DataFolder
 from spid_tools.train.photos import Source, label_faces, working_copies
 
 _LARGE_FACE = 45
+_MOST_LABELS, _LONGEST_LABEL = 64, 200  # that a manifest holds
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Target:
     """A kind of thing to hold. Its thresholds were chosen with `spid eval --tuning`."""
 
     name: str
+    labels: list[str]  # for the manifest's `targets`
     sources: Callable[[], list[Source]]
     samples: float  # the most samples across one that the APG is taught to allow
     thresholds: Thresholds
@@ -54,7 +56,7 @@ def faces(data: DataFolder, work: Path) -> Target:
         "WIDER FACE, CelebA, FairFace, BSDS500, Urban100 and PASCAL VOC. Most of these allow non-commercial research "
         "only, and so does this bundle. Face boxes outside WIDER FACE are model-labelled."
     )
-    return Target("face", sources, 7, thresholds, 14_000, credit)
+    return Target("face", ["face"], sources, 7, thresholds, 14_000, credit)
 
 
 def plates(data: DataFolder) -> Target:
@@ -74,7 +76,7 @@ def plates(data: DataFolder) -> Target:
         "Open LPR and dashcam plates, with BSDS500, Urban100 and CelebA as scenes without any. Some of these allow "
         "non-commercial research only, and so does this bundle."
     )
-    return Target("plate", sources, 12, thresholds, 1200, credit)
+    return Target("plate", ["plate"], sources, 12, thresholds, 1200, credit)
 
 
 def custom(photos: Sequence[Photo], samples: float, work: Path) -> Target:
@@ -90,6 +92,7 @@ def custom(photos: Sequence[Photo], samples: float, work: Path) -> Target:
     content = [samples, *((photo.path.name, photo.boxes.tolist()) for photo in photos)]
     return Target(
         f"{zlib.crc32(ascii(content).encode()):08x}",
+        sorted({label[:_LONGEST_LABEL] for photo in photos for label in photo.labels if label})[:_MOST_LABELS],
         sources,
         samples,
         thresholds,
