@@ -17,7 +17,12 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def spid_camera(request: pytest.FixtureRequest) -> Iterator[SimulatedCamera]:
     """A running simulated camera. A `spid_camera` marker gives it the arguments of `spid.testing.SimulatedCamera`."""
-    from spid.testing import SimulatedCamera
+    try:
+        from spid.testing import SimulatedCamera
+    except ModuleNotFoundError as error:
+        pytest.fail(
+            f"spid_camera needs {error.name}; install spid with its dependencies, on Python 3.14", pytrace=False
+        )
 
     marker = request.node.get_closest_marker("spid_camera", pytest.mark.spid_camera.mark)
     with SimulatedCamera(*marker.args, **marker.kwargs) as camera:

@@ -28,6 +28,7 @@ class Vendors:
     clock: Clock
     simulated: bool
     soft_optics: SoftOptics | None = None
+    scene_start_s: Callable[[], float | None] = lambda: None  # when a simulated scene began
 
     @classmethod
     def real(cls, config: Config) -> Vendors:

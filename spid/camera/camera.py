@@ -1,8 +1,10 @@
 """A camera from start to shutdown: devices, calibration, the one loop that takes frames, and recovery from faults."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
+from itertools import count, islice
 from typing import Any, Self
 
 import structlog
@@ -50,7 +52,7 @@ class Camera:
         self._policy = policy(self.bundle) if policy else make_policy(self.bundle, config, vendors.simulated)
         self._soft = vendors.soft_optics if is_real_valued(config, vendors.simulated) else None
         self.check(config)
-        self._began_s = 0.0
+        self._began_s, self._scene_start_s = 0.0, vendors.scene_start_s
         self._failures: list[Cause] = []
         stored = None
         if config.calibration.file or not vendors.simulated:
@@ -117,6 +119,15 @@ class Camera:
                 self.devices.clock.sleep(self.rest_s)
         return self.take()
 
+    def watch(self, frames: int | None = None, seconds: float | None = None) -> Iterator[Frame]:
+        """Take frames patiently, until there are so many or so much time has passed on the rig's clock."""
+        clock = self.devices.clock
+        end_s = clock.now() + (seconds or math.inf)
+        for _ in islice(count(), frames):
+            yield self.take_patiently()
+            if clock.now() >= end_s:
+                return
+
     def expose(self) -> Callable[[], Frame]:
         """As `take`, but the result makes the picture, which another thread may do during the next exposure."""
         seq, self.seq = self.seq, self.seq + 1
@@ -137,16 +148,16 @@ class Camera:
             raise
         self._working, self._still = True, record.outcome.still
         self.late_targets += record.outcome.late
-        return partial(self._develop, seq, develop, record)
+        return partial(self._develop, seq, develop, record, self._scene_start_s())
 
     def halt(self) -> None:
         """Darken the DMD. The next frame proves the mask, and measures everything afresh."""
         self._gate.halt()
         self._still = False
 
-    def _develop(self, seq: int, develop: Develop, record: FrameRecord) -> Frame:
+    def _develop(self, seq: int, develop: Develop, record: FrameRecord, scene_start_s: float | None) -> Frame:
         try:
-            frame = redact(develop(), record, seq, self.devices.clock.now())
+            frame = redact(develop(), record, seq, self.devices.clock.now(), scene_start_s)
         except CaptureError as error:
             self._count(seq, error)
             raise

@@ -101,7 +101,8 @@ class Doctor:
             raise SpidError("no ViALUX board is on the USB bus; check its power and cable")
         for board in boards:
             if not board.is_accessible:
-                raise SpidError(f"no permission for the board on {board.place}; join the group spid or vialux_alp")
+                remedy = "run this as root, or join the group spid-daemon or vialux_alp"
+                raise SpidError(f"no permission for the board on {board.place}; {remedy}")
             if board.is_slow:
                 raise _CaveatError(f"the board on {board.place} runs below USB 3; use a USB 3 port and cable")
         return f"ViALUX board on {'; '.join(board.place for board in boards)}"

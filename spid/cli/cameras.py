@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 _DEMO_PORT = 8256
-_MOST_FRAMES = 1_000_000
+_MOST_FRAMES, _MOST_SECONDS = 1_000_000, 86_400
 
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Serve the live page on this port; 0 picks one.")]
 
@@ -134,6 +134,11 @@ def capture(
     frames: Annotated[
         int | None, typer.Option(min=1, max=_MOST_FRAMES, metavar="N", help="Watch each scene for N numbered frames.")
     ] = None,
+    seconds: Annotated[
+        float | None,
+        typer.Option(min=0.001, max=_MOST_SECONDS, metavar="S", help="As --frames, for S seconds on the rig's clock."),
+    ] = None,
+    pitch: Annotated[bool, typer.Option("--pitch", help="Also write how finely each cell was measured.")] = False,
     evidence: Annotated[bool, typer.Option("--evidence", help="Also draw all that the readings reveal.")] = False,
     config: ConfigFile = None,
     model: Model = None,
@@ -145,13 +150,13 @@ def capture(
     """Take frames into files, without sockets and as fast as possible."""
     with suppress(KeyboardInterrupt):
         settings = load_config(config, model=model, rate=rate, size=size, colour=colour, rig=rig)
-        from spid.cli.capture import capture_real, capture_scenes
+        from spid.cli.capture import Span, capture_real, capture_scenes
 
         forbid_core_dumps()
         if sim:
-            capture_scenes(settings, sim + (more or []), out, frames, evidence)
+            capture_scenes(settings, sim + (more or []), out, Span(frames, seconds), evidence, pitch)
         elif more:
             raise InputError("scene files need the simulated rig; put --sim before them")
         else:
-            refuse_without_sim(rig=rig, evidence=evidence)
-            capture_real(settings, out, frames)
+            refuse_without_sim(rig=rig, evidence=evidence, pitch=pitch)
+            capture_real(settings, out, Span(frames, seconds))

@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
+from spid import Subscriber
 from spid.cli.common import ConfigFile, Endpoint, Frames, Json, printable, report
 from spid.client.keys import make_keys
-from spid.client.subscriber import Subscriber
 from spid.client.wire import Frame
 from spid.core.addresses import control_address, likely_endpoint
 from spid.core.config import load_config

@@ -52,6 +52,7 @@ class Study(StrEnum):
     SEGMENTATION = "segmentation"
     K_SWEEP = "k-sweep"
     STRICTNESS = "strictness"
+    MOTION = "motion"
     OWN = "own"
     TASK = "task"
     IDENTITY = "identity"
@@ -79,7 +80,7 @@ def evaluate(
     model: Model = None,
     rate: Rate = None,
     colour: Colour = None,
-    rig: Annotated[RigName, typer.Option(help="The simulated rig.")] = RigName.IDEAL,
+    rig: Annotated[RigName | None, typer.Option(help="The simulated rig. Default ideal, or lab with motion.")] = None,
     as_json: Json = False,
 ) -> None:
     """Measure privacy and picture quality on the simulated rig, and write a report."""
@@ -91,6 +92,7 @@ def evaluate(
         raise InputError("name the data sets with --data, or your own photos with --boxes or --images")
     if data and not data.is_dir():
         raise InputError(f"{data}: no such folder; check --data")
+    rig = rig or (RigName.LAB if Study.MOTION in names else RigName.IDEAL)
     settings = load_config(config, model=model, rate=rate, size=SQUARE.shape[1], colour=colour, rig=rig)
     with needs_extras(), ExitStack() as stack:
         from spid.bundles.loading import is_task

@@ -34,12 +34,18 @@ class Clock:
         """Marks the simulator's own computing, which a benchmark leaves out."""
         return nullcontext()
 
+    def charge_decision(self) -> None:
+        """Marks a call of the APGs, for a clock on which computing takes no time by itself."""
+
 
 class VirtualClock(Clock):
-    """Time that passes only by sleeping, and at no cost."""
+    """Time that passes only by sleeping, and at no cost. Each decision adds `decision_s`."""
 
-    def __init__(self) -> None:
-        self._now = 0.0
+    def __init__(self, decision_s: float = 0) -> None:
+        self._now, self._decision_s = 0.0, decision_s
+
+    def charge_decision(self) -> None:
+        self._now += self._decision_s
 
     def now(self) -> float:
         return self._now

@@ -113,7 +113,7 @@ class LadderAccess(Access):
         if (again := np.flatnonzero(any_of(usable) & (cut | unread))).size:
             readings = mask.show(usable, np.full_like(again, ALL_ON), again)
             sums.values[:, again], sums.variance[again] = readings.values, readings.variance
-        limits.begin(usable, sums, config, mask.rig.clock.now(), config.budget * self.pattern_s, reuse)
+        limits.begin(usable, sums, config, config.budget * self.pattern_s, reuse)
         self._measured = limits.measured  # which outlasts the start of the next frame
 
     @property

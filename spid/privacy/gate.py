@@ -77,7 +77,8 @@ class Gate:
         """Make the checks that come between frames."""
         rig, mask, manifest = self._rig, self._mask, bundle.manifest
         if isinstance(manifest, LadderManifest):
-            self._limits = limits = self._limits or Limits(cast(Bundle[LadderManifest], bundle), rig.geometry, rig.flat)
+            ladder = cast(Bundle[LadderManifest], bundle)
+            self._limits = limits = self._limits or Limits(ladder, rig.geometry, rig.flat, rig.clock)
             mask.avoid(any_of(limits.history.blackout))
             mask.prove_if_due(config.privacy.proof_interval_s)
             return lambda: LadderAccess(mask, config, limits, manifest.rounds, self._unbroken)

@@ -5,6 +5,7 @@ import numpy as np
 from spid.bundles.loading import Bundle
 from spid.bundles.manifests import LadderManifest
 from spid.core.arrays import Bools, Floats, Ints
+from spid.core.clock import Clock
 from spid.core.config import Config
 from spid.core.geometry import FINEST_LEVEL, Geometry, any_of
 from spid.core.rig import Readings
@@ -65,18 +66,19 @@ class Limits:
     risk: Floats
     finest: Ints
 
-    def __init__(self, bundle: Bundle[LadderManifest], geometry: Geometry, flat: Floats) -> None:
+    def __init__(self, bundle: Bundle[LadderManifest], geometry: Geometry, flat: Floats, clock: Clock) -> None:
         self.history, self.reuse = TargetHistory(geometry), Reuse(geometry)
         self.targets = TargetMap(geometry, [])
-        self._bundle, self._geometry, self._flat = bundle, geometry, flat
+        self._bundle, self._geometry, self._flat, self._clock = bundle, geometry, flat, clock
         self._shown: Ints = np.zeros(self.history.blackout.shape, int)
 
-    def begin(self, usable: Bools, sums: Readings, config: Config, now_s: float, frame_s: float, reuse: bool) -> None:
+    def begin(self, usable: Bools, sums: Readings, config: Config, frame_s: float, reuse: bool) -> None:
         """Start a frame of up to `frame_s` from the blocks' sums, and with what is unchanged if it may `reuse` that."""
         self.measured = measured = Measurements(usable, len(self._flat))
         seen = any_of(usable)
         measured.absorb(measured.first_order(), sums.values[:, seen, None] / NORMS[0], sums.variance[seen])
-        self.reuse.begin(measured, now_s, frame_s, config.video.max_age_s, reuse and self.history.same_scene)
+        reuse &= self.history.same_scene
+        self.reuse.begin(measured, self._clock.now(), frame_s, config.video.max_age_s, reuse)
         self._shown[self.history.replaced], self.history.replaced[:] = 0, False
         if not self.reuse.kept.all() or self.targets.strictness != config.privacy.strictness:
             self._look(config.privacy.strictness)
@@ -124,6 +126,7 @@ class Limits:
 
     def _look(self, strictness: float) -> None:
         self.targets = find_targets(self._bundle, self.measured, self._geometry, self._flat, strictness)
+        self._clock.charge_decision()
         self._levels_seen = self.measured.levels.copy()
 
     def _set_limits(self) -> None:

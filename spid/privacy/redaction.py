@@ -38,8 +38,10 @@ def _is_anonymized(bundle: Bundle[Manifest]) -> bool:
     return isinstance(bundle.manifest, LadderManifest) and "face" in bundle.targets
 
 
-def redact(content: Floats, record: FrameRecord, seq: int, now_s: float) -> Frame:
+def redact(content: Floats, record: FrameRecord, seq: int, now_s: float, scene_start_s: float | None = None) -> Frame:
     """Frame number `seq`, from a picture, `[channel, y, x]` from 0 to 1, or the probabilities of a task's labels.
+
+    `scene_start_s` is when a simulated rig's scene began, on the rig's clock.
 
     Raises:
         CaptureError: If the content is not what the bundle's kind of frame holds.
@@ -59,7 +61,10 @@ def redact(content: Floats, record: FrameRecord, seq: int, now_s: float) -> Fram
         "anonymized": _is_anonymized(record.bundle),
         "targets": record.bundle.targets,
         "model": record.bundle.name,
+        "simulated": scene_start_s is not None,
     }
+    if scene_start_s is not None:
+        header["scene_time_s"] = round(record.start_s - scene_start_s, 6)
     if labels:
         # Rounded, for a subscriber is to learn the answer and not the readings.
         chances = (round(float(chance), 2) for chance in content.clip(0, 1))

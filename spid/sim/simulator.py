@@ -51,7 +51,14 @@ class Simulator:
         )
         self.board.on_show, self.board.on_clear, self.board.on_fault = self._show, self.optics.darken, self.daqmx.suffer
         self.daqmx.resting_volts = lambda name: self.optics.resting_volts(self._channel(name))
-        self.vendors = Vendors(self.alp, self.daqmx, clock, simulated=True, soft_optics=self._weigh)
+        self.vendors = Vendors(
+            self.alp,
+            self.daqmx,
+            clock,
+            simulated=True,
+            soft_optics=self._weigh,
+            scene_start_s=lambda: self.optics.since_s,
+        )
 
     def show_scene(self, scene: Scene) -> None:
         """Show a scene from its start. The first also starts the clock of the configuration's faults."""

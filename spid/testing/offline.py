@@ -13,6 +13,9 @@ from spid.sim.evidence.gathering import new_evidence
 from spid.sim.scenes import Scene
 from spid.sim.simulator import Simulator
 
+DECISION_S = 0.02
+"""What a decision is charged where frames are to be about as long as under `spid run`."""
+
 
 class OfflineCamera:
     """A camera on the simulated rig and the virtual clock, for one separate scene after another."""

@@ -18,9 +18,9 @@ from helpers import (
 )
 from onnx import TensorProto, helper
 
+from spid import CameraSilentError, Subscriber
 from spid.bundles.loading import bundle_folder, load_bundle
 from spid.bundles.manifests import LADDER_SIGNATURES as SIGNATURES
-from spid.client.subscriber import CameraSilentError, Subscriber
 from spid.core.config import Runtime
 from spid.core.errors import CaptureError, Cause, InputError
 from spid.testing import free_endpoint

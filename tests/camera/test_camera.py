@@ -17,7 +17,7 @@ from helpers import (
 from PIL import Image
 from structlog.testing import capture_logs
 
-from spid.client.subscriber import Subscriber
+from spid import Subscriber
 from spid.core.config import Fault, with_options
 from spid.core.errors import CaptureError, InputError
 from spid.policies import ladder

@@ -10,7 +10,7 @@ import pytest
 from helpers import ASTRONAUT, COFFEE, assert_refused, spid, wait_until
 from PIL import Image
 
-from spid.client.subscriber import Subscriber
+from spid import Subscriber
 from spid.testing import SimulatedCamera, playlist
 
 

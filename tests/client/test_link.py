@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from helpers import assert_refused, spid, wait_until
 
+from spid import CameraSilentError, Subscriber
 from spid.client.keys import make_keys
-from spid.client.subscriber import CameraSilentError, Subscriber
 from spid.client.wire import make_frame
 from spid.core.addresses import parse_endpoint
 from spid.core.config import Curve

@@ -17,8 +17,8 @@ from helpers import assert_refused, spid, spid_json, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spid import CameraSilentError, Subscriber
 from spid.client.keys import make_keys
-from spid.client.subscriber import CameraSilentError, Subscriber
 from spid.client.wire import decode, encode, make_frame
 from spid.core.errors import InputError
 from spid.service.publisher import Publisher

@@ -19,10 +19,10 @@ from helpers import (
 from onnx import helper
 from PIL import Image
 
+from spid import CameraSilentError, Subscriber
 from spid.bundles.loading import first_manifest, write_bundle
 from spid.bundles.manifests import TaskManifest
 from spid.camera.camera import Camera
-from spid.client.subscriber import CameraSilentError, Subscriber
 from spid.core.clock import VirtualClock
 from spid.core.config import Fault, load_config
 from spid.core.errors import CaptureError, InputError

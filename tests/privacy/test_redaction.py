@@ -28,7 +28,13 @@ def task(auc):
 def frame_of(content, filled=NO_CELL, blurred=NO_CELL, masked=NO_CELL, manifest=LADDER, finders=(LADDER,), **settings):
     bundle = Bundle("name", manifest, {}, [(None, finder) for finder in finders])
     outcome = Outcome(filled, masked, blurred, soft_patterns=30)
-    return redact(content, FrameRecord(bundle, small_config(**settings), VIEW, outcome, 700, 123, 2.5), 9, 2.7512345678)
+    return redact(
+        content,
+        FrameRecord(bundle, small_config(**settings), VIEW, outcome, 700, 123, 2.5),
+        9,
+        2.7512345678,
+        1.0123456789,
+    )
 
 
 def picture(seed=0, channels=1):
@@ -50,6 +56,7 @@ def test_nothing_of_a_filled_cell_reaches_any_pixel(side, colour):
     assert np.array_equal(first.image, second.image)
     assert np.array_equal(first.mask, pixels_of(FILLED, side))
     assert (first.image[first.mask] == 128).all()
+    assert (first.header["simulated"], "scene_time_s" in first.header) == (False, False)
 
 
 def test_a_blurred_cell_shows_only_means_and_the_rest_is_untouched():
@@ -85,6 +92,8 @@ def test_the_header_comes_from_the_record():
         "patterns": 730,
         "anonymized": True,
         "targets": ["face"],
+        "simulated": True,
+        "scene_time_s": 1.487654,
     }
 
 

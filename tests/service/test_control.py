@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from helpers import COFFEE, assert_refused, spid, spid_json, wait_until
 
-from spid.client.subscriber import Subscriber
+from spid import Subscriber
 from spid.core.addresses import control_address, parse_endpoint
 from spid.core.errors import InputError, SpidError
 from spid.service.control import ask, control_server

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from helpers import COFFEE, assert_refused, spid, spid_json, wait_until
 
-from spid.client.subscriber import Subscriber
+from spid import Subscriber
 from spid.core.clock import Clock
 from spid.core.config import load_config
 from spid.core.errors import InputError, SpidError

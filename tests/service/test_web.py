@@ -14,7 +14,7 @@ from helpers import COFFEE, psnr, spid, wait_until
 from prometheus_client.parser import text_string_to_metric_families
 from selenium import webdriver
 
-from spid.client.subscriber import Subscriber
+from spid import Subscriber
 from spid.testing import SimulatedCamera
 
 

@@ -15,9 +15,9 @@ import zmq
 from helpers import COFFEE, wait_until
 from PIL import Image
 
+from spid import CameraSilentError, Subscriber
 from spid.camera.camera import Camera
 from spid.client.keys import make_keys
-from spid.client.subscriber import CameraSilentError, Subscriber
 from spid.client.wire import make_frame
 from spid.core.errors import InputError
 from spid.service.publisher import Publisher

@@ -12,8 +12,8 @@ from PIL import Image
 
 from spid.core.errors import InputError
 from spid_tools.annotations import read_coco
+from spid_tools.clips import write_moving_clip
 from spid_tools.datasets import DataFolder
-from spid_tools.soak import write_moving_clip
 
 pytestmark = needs_extras
 if find_spec("ai_edge_litert"):

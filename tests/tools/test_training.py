@@ -48,7 +48,8 @@ def offline(mocker):
 def captured_with(bundle, *options):
     result = spid("capture", "--sim", COFFEE, "--model", bundle, "--out", bundle.parent, "--rate", 0.05, *options)
     assert result.returncode == 0, result.stderr
-    return json.loads((bundle.parent / "2-coffee.json").read_text())["model"]
+    header = json.loads((bundle.parent / "2-coffee.json").read_text())
+    return header["model"], header["targets"]
 
 
 def test_training_resumes_under_torchrun_and_exports_a_bundle_that_runs(tmp_path, data, offline):
@@ -78,7 +79,7 @@ def test_training_resumes_under_torchrun_and_exports_a_bundle_that_runs(tmp_path
     assert after["step"] == 2
     assert 0 < max((after["model"][name] - value.cpu()).abs().max() for name, value in before.items()) < 5e-3
     assert b"site-packages" not in (run.out / "apg.onnx").read_bytes()
-    assert captured_with(run.out, "--colour") == "mine"
+    assert captured_with(run.out, "--colour") == ("mine", ["face"])
     assert Image.open(tmp_path / "2-coffee.png").mode == "RGB"
 
 
@@ -102,7 +103,7 @@ def test_a_users_boxes_give_a_bundle_and_a_seed_gives_the_same_one(tmp_path, dat
     )
     train(tmp_path / "b/sign", boxes=data / "openlpr", work=tmp_path / "b", apg_steps=2, samples=12, part="apg")
     assert len(list((tmp_path / "b").glob("*.pt"))) == 2
-    assert captured_with(tmp_path / "a/sign") == "sign"
+    assert captured_with(tmp_path / "a/sign") == ("sign", ["sign"])
     assert_refused(spid("train", "--boxes", data / "lfw", "--out", tmp_path / "c"), "holds no boxes")
 
 
@@ -123,7 +124,7 @@ def test_the_papers_recipe_trains_both_networks(tmp_path, data, offline, mocker,
         warmed = torch.load(tmp_path / "unet-face.pt", "cpu")["model"]
         assert not torch.equal(joint["apg.net.exit.weight"], warmed["net.exit.weight"])
         assert write.call_count == 1
-        assert captured_with(run.out) == "mine"
+        assert captured_with(run.out) == ("mine", [kind])
 
 
 @pytest.mark.parametrize("geometry", [SQUARE, Geometry(4, 10)])

@@ -16,19 +16,17 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Annotated, Any
 
-import av
 import numpy as np
 import psutil
 import structlog
 import typer
 import zmq
-from PIL import Image
 
 from spid.core.clock import VirtualClock
 from spid.core.config import Fault, RigName
 from spid.core.errors import SpidError
-from spid.sim.scenes import demo_folder
 from spid.testing import SimulatedCamera, free_endpoint
+from spid_tools.clips import write_moving_clip
 
 _SUBSCRIBERS = 50
 _FRAMES_A_FAULT = 40
@@ -37,20 +35,6 @@ _WARM_UP_FRAMES, _WARM_UP_SHARE = 1000, 0.5  # whichever is fewer
 _WINDOW_SHARE = 0.01  # of the run, over which memory is read at each end
 _PATIENCE_S = 120
 _SETTLING_S = 1  # for connections to open or close
-_CLIP_SIDE, _CLIP_RATE = 256, 15
-
-
-def write_moving_clip(path: Path, seconds: float = 8) -> None:
-    """Write a clip in which a portrait crosses a still scene, leaves it, and comes back."""
-    with Image.open(demo_folder() / "2-coffee.jpg") as room, Image.open(demo_folder() / "1-astronaut.jpg") as person:
-        background = room.convert("RGB").resize((_CLIP_SIDE, _CLIP_SIDE))
-        portrait = person.resize((120, 180), box=(0.2 * person.width, 0, 0.7 * person.width, 0.75 * person.height))
-    with av.open(path, "w") as container:
-        stream = container.add_stream("mpeg4", _CLIP_RATE, width=_CLIP_SIDE, height=_CLIP_SIDE, bit_rate=4_000_000)
-        for phase in np.linspace(0, 2 * np.pi, round(seconds * _CLIP_RATE), endpoint=False):
-            (picture := background.copy()).paste(portrait, (round(140 - 140 * np.cos(phase)), 76))
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture))))
-        container.mux(stream.encode())
 
 
 def _serve(link: Connection, settings: dict[str, Any]) -> None:

@@ -1,8 +1,5 @@
 """Times one configuration through `capture`, the daemon, a new process and the client."""
 
-import subprocess
-import sys
-import tempfile
 import time
 from collections import defaultdict
 from itertools import cycle, islice
@@ -11,24 +8,21 @@ from typing import Any
 
 import numpy as np
 import psutil
-import tomli_w
 
+from spid import Subscriber
 from spid.bundles.loading import is_task
-from spid.client.subscriber import Subscriber
 from spid.client.wire import Frame
-from spid.core.config import BUILT_IN_MODELS, Config, model_parts
-from spid.core.errors import SpidError
-from spid.core.files import write_whole
+from spid.core.config import Config
 from spid.service.publisher import Publisher
 from spid.sim.scenes import open_scene
 from spid.testing import SimulatedCamera, free_endpoint
 from spid.testing.offline import OfflineCamera
 from spid_tools.bench.stopwatch import Stopwatch
+from spid_tools.process import OWN_SOCKETS, daemon_process
 
 Figures = dict[str, float]
 _LATENCY_FRAMES = 200
 _PATIENCE_S, _LEAST_S = 600, 1
-_OWN_SOCKETS = {"endpoint", "curve", "web"}
 
 
 def through_capture(config: Config, files: list[Path], frames: int) -> tuple[Figures, Frame]:
@@ -63,7 +57,7 @@ def through_capture(config: Config, files: list[Path], frames: int) -> tuple[Fig
 
 def through_daemon(config: Config, files: list[Path], frames: int, video_s: float = 0) -> Figures:
     """The daemon with a subscriber, after its first frame. Every frame is afresh, unless it watches for `video_s`."""
-    settings, clock = config.model_dump(exclude_unset=True, exclude=_OWN_SOCKETS), Stopwatch(waits=True)
+    settings, clock = config.model_dump(exclude_unset=True, exclude=OWN_SOCKETS), Stopwatch(waits=True)
     settings |= {} if video_s else {"video": {"max_age_s": 0}}
     with (
         SimulatedCamera(files, clock=clock, **settings) as camera,
@@ -87,35 +81,13 @@ def through_daemon(config: Config, files: list[Path], frames: int, video_s: floa
 
 def through_process(config: Config, files: list[Path]) -> Figures:
     """From starting a daemon's process to its first frame, in real time. The simulator is part of both figures."""
-    settings = config.model_dump(mode="json", exclude_unset=True, exclude_none=True, exclude=_OWN_SOCKETS)
-    settings["model"] = "+".join(
-        p if p in BUILT_IN_MODELS else str(Path(p).resolve()) for p in model_parts(config.model)
-    )
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Subscriber(endpoint := free_endpoint(), predictions=is_task(config.model)) as client,
-    ):
-        write_whole(path := Path(folder, "spid.toml"), tomli_w.dumps(settings).encode())
-        command = [
-            sys.executable,
-            "-m",
-            "spid",
-            "run",
-            f"--config={path}",
-            f"--endpoint={endpoint}",
-            f"--sim={files[0]}",
-        ]
-        start_s = time.perf_counter()
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as child:
-            try:
-                while not client.alive:
-                    if child.poll() is not None:
-                        raise SpidError("the daemon's process ended before its first frame; try `spid run --sim`")
-                    time.sleep(0.01)
-                seconds = time.perf_counter() - start_s
-                return {"first_frame_s": seconds, "memory_mib": psutil.Process(child.pid).memory_info().rss / 2**20}
-            finally:
-                child.terminate()
+    start_s = time.perf_counter()
+    with daemon_process(config, files[0]) as (pid, receive):
+        receive()
+        return {
+            "first_frame_s": time.perf_counter() - start_s,
+            "memory_mib": psutil.Process(pid).memory_info().rss / 2**20,
+        }
 
 
 def through_client(frame: Frame) -> Figures:

@@ -14,6 +14,7 @@ Figure = dict[str, float]
 _RESAMPLES = 1000
 _FEATURES = np.array([0.2, 0.3, 0.8, 0.85])  # where eyes, nose and mouth lie in a face's box
 _PERFECT_DB = 60
+FLAT_MASK_GROWTH = 0.15
 
 
 def _figure(value: SupportsFloat, low: SupportsFloat, high: SupportsFloat) -> Figure:
@@ -79,6 +80,17 @@ def mean_of_means(*sets: Sequence[float] | Floats) -> Figure:
     return _figure(value, value - margin, value + margin)
 
 
+def pooled_mean(groups: Sequence[Sequence[float]], noun: str) -> Figure:
+    """The mean of all the groups' values, with a bootstrap over whole groups."""
+    sums, counts = np.transpose([(sum(group), len(group)) for group in groups if group])
+    return _resampled(lambda chosen: sums[chosen].sum() / counts[chosen].sum(), [len(sums)]) | {noun: int(counts.sum())}
+
+
+def exact(value: float) -> Figure:
+    """A figure with no interval, such as the highest of some values."""
+    return _figure(value, value, value)
+
+
 def share(events: Bools, noun: str = "faces") -> Figure:
     """How often something happens, with Wilson's interval."""
     interval = stats.binomtest(int(events.sum()), len(events)).proportion_ci(method="wilson")
@@ -96,7 +108,7 @@ def inside(picture: Bytes, boxes: Floats, growth: float = 0) -> Bools:
 
 def flat_masked(picture: Bytes, boxes: Floats) -> Bytes:
     """The best that any camera could do: each box, grown by 15% a side, in flat grey."""
-    (masked := picture.copy())[inside(picture, boxes, 0.15)] = FILL
+    (masked := picture.copy())[inside(picture, boxes, FLAT_MASK_GROWTH)] = FILL
     return masked
 
 
@@ -111,7 +123,12 @@ def ssim_outside(picture: Bytes, truth: Bytes, boxes: Floats) -> float:
 
 def psnr_outside(picture: Bytes, truth: Bytes, boxes: Floats) -> float:
     """PSNR in dB over all channels, outside the boxes."""
-    errors = np.square(picture.astype(float) - truth)[~inside(picture, boxes)]
+    return psnr_within(picture, truth, ~inside(picture, boxes))
+
+
+def psnr_within(picture: Bytes, truth: Bytes, pixels: Bools) -> float:
+    """PSNR in dB over all channels of these pixels, `[y, x]`."""
+    errors = np.square(picture[pixels].astype(float) - truth[pixels])
     error = errors.sum() / max(errors.size, 1) / 255**2
     return float(-10 * np.log10(max(error, 10 ** (-_PERFECT_DB / 10))))
 

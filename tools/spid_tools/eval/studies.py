@@ -15,6 +15,7 @@ from spid.core.files import write_whole
 from spid_tools.datasets import MissingDataError
 from spid_tools.eval import baselines, detection, exposure, learners, plates, portraits, quality, solvers, watching
 from spid_tools.eval.evaluation import Evaluation, Findings
+from spid_tools.eval.motion.study import motion
 from spid_tools.eval.page import draw_page
 
 _STRICTNESSES = (0.25, 0.5, 1, 2, 4)
@@ -57,10 +58,11 @@ STUDIES: dict[str, Callable[[Evaluation], Findings]] = {
     "segmentation": baselines.segmentation,
     "k-sweep": baselines.k_sweep,
     "strictness": strictness,
+    "motion": motion,
     "own": exposure.own,
 }
 _TEST_ONLY = ("fairness", "detection")
-_ONLY_ON_REQUEST = ("published", "strictness", "own")
+_ONLY_ON_REQUEST = ("published", "strictness", "motion", "own")
 
 
 def evaluate(

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from spid.core.arrays import Floats
-from spid_tools.labelling.detectors import CENTERFACE, TURNS, YOLOX, YUNET, Detection, Kind, overlapping_groups
+from spid_tools.boxes import overlapping_groups
+from spid_tools.labelling.detectors import CENTERFACE, TURNS, YOLOX, YUNET, Detection, Kind
 
 # The score from which a detector vouches for a box, and from which it casts doubt on the place.
 _VOUCHES = {YUNET: 0.6, CENTERFACE: 0.45, YOLOX: 0.5}

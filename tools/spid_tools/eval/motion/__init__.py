@@ -1,0 +1,1 @@
+"""The study of what a subscriber has in hand while people move."""
