@@ -108,3 +108,8 @@ def test_every_setting_and_fault_is_documented():
     schema = Config.model_json_schema()
     names = {name for table in (schema, *schema["$defs"].values()) for name in table.get("properties", ())}
     assert [name for name in names | set(Fault) if not re.search(rf"\b{name}\b", text)] == []
+
+
+def test_the_examples_use_only_documented_names():
+    imports = {module for path in EXAMPLES.glob("*.py") for module in re.findall(r"from (spid\S*)", path.read_text())}
+    assert imports <= {"spid", "spid.testing"}

@@ -2,7 +2,7 @@
 
 import sys
 
-from spid.client.subscriber import CameraSilentError, Subscriber
+from spid import CameraSilentError, Subscriber
 
 with Subscriber(sys.argv[1], timeout_s=30) as frames:
     try:

@@ -4,7 +4,7 @@ import sys
 
 import cv2
 
-from spid.client.subscriber import Subscriber
+from spid import Subscriber
 
 background = cv2.createBackgroundSubtractorMOG2(detectShadows=False)
 gaps = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (9, 9))

@@ -1,6 +1,6 @@
 import pytest
 
-from spid.client.subscriber import Subscriber
+from spid import Subscriber
 
 
 @pytest.mark.spid_camera(rig="ideal", rate=0.05)

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 
-from spid.client.subscriber import Subscriber
+from spid import Subscriber
 
 
 async def main():
