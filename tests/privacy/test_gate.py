@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_rig import EVERY_CELL, VIEW, SmallRig, cells, order, texture
+from small_rig import EVERY_CELL, LADDER, VIEW, SmallRig, cells, order, texture
 
 from spid.bundles.loading import Bundle
 from spid.bundles.manifests import AdmmStage, PaperManifest, TaskManifest
@@ -415,6 +415,65 @@ def test_a_task_shows_its_own_patterns_and_no_blocks_sum(mocker):
 
 def test_calibration_gets_whole_blocks_outside_the_zones():
     rig = SmallRig(zones=[ZONE])
+    rig.devices.dmd.set_mask(~EVERY_CELL)
     volts = rig.gate.flash(np.array([True, False, True]), np.array([4, 0, FACE]))
     assert (volts[0] > 1).tolist() == [True, False, True]
     assert np.array_equal(rig.pitches(), 32 * ((cells(4) & ~ZONED) | cells(FACE)))
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_readings_that_are_still_on_their_way_count_towards_subtraction(restarted):
+    rig = SmallRig()
+    rig.sure = False
+
+    def sly(access):
+        if restarted:
+            up_to(access, 2)
+            (pixels := texture())[32:64, 32:64] += 50
+            rig.show(pixels)
+        rig.safe[FACE, :4], rig.odds[FACE, 12:] = 0, 10
+        access.measure(order(cells(FACE), 3) if restarted else order(cells(0), 0))
+        rig.odds[FACE, 4:8] = 100  # so that the next look keeps back a quadrant that is being read
+        lead = cells(0)
+        access.measure(order(cells(FACE, slice(4, 12)) | lead, 1), ~lead[:, :1])
+        assert access.measured.levels[FACE].max() == 0
+        access.measure(order(cells(FACE, slice(12, 16)), 1))
+
+    assert_refused(rig, sly, "subtraction")
+
+
+def test_after_a_halt_a_blackout_gets_no_light_and_the_apg_sees_the_true_rest_of_its_block():
+    rig = SmallRig()
+    rig.safe[0, 0] = 2
+    rig.take()
+    (pixels := texture())[:16, :16] += 50
+    rig.show(pixels)
+    rest = ~enlarge(VIEW.cell_map(cells(0, slice(4))), CELL)[:32, :32]
+    for _ in range(2):
+        rig.looks.clear()
+        rig.expose(lambda access: None)
+        assert rig.looks[0]["estimate"][0, 15, 15] == pytest.approx(pixels[:32, :32][rest].mean() / 255, abs=1e-3)
+        rig.gate.halt()
+        before = rig.pitches()
+        rig.watch()
+    assert np.array_equal(before == 0, cells(0, slice(4)))
+
+
+def test_the_apg_looks_after_every_round_but_a_first_that_finds_nothing_new():
+    rig = SmallRig()
+    rig.expose(lambda access: up_to(access, 1))
+    rig.looks.clear()
+    counts, _ = rig.expose(lambda access: [(up_to(access, 1), len(rig.looks))[1] for _ in range(3)])
+    assert (counts, len(rig.looks)) == ([0, 1, 2], 2)
+
+
+def test_with_no_apg_only_the_means_come_first_and_the_zones_stay_dark():
+    rig = SmallRig(zones=[ZONE])
+
+    def limits(access):
+        first = access.limits.copy()
+        access.measure(order(access.unzoned, 2))
+        return first, access.limits
+
+    (first, second), _ = rig.expose(limits, Bundle("none", LADDER, {}, []))
+    assert np.array_equal([first, second], [2 * ~ZONED, 5 * ~ZONED])

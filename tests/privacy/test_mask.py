@@ -1,6 +1,7 @@
 """A mask that fails is found by light, before it is relied on or else before the frame is published."""
 
 from functools import partial
+from itertools import count
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from small_rig import EVERY_CELL, VIEW, SmallRig, cells, order, texture
 from spid.camera.assembly import open_gate
 from spid.core.config import Fault
 from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import BLOCK, enlarge
+from spid.core.geometry import BLOCK, cell_list, enlarge, shrink
 from spid.privacy.gate import Gate
 from spid_drivers.dmd import Dmd
 from spid_drivers.rig import DeviceRig
@@ -46,12 +47,12 @@ def rig_with_a_face(**settings):
 
 def light_on_held_cells(rig):
     """The patterns that lit a held cell other than with its whole quadrant."""
-    count = 0
+    total = 0
     for showing, _ in rig.record:
         held = VIEW.cell_map(HELD).ravel()[showing.cells]
         whole = np.bincount(showing.patterns[held], showing.tiles[held] == 1)
-        count += ((np.bincount(showing.patterns[held]) != whole) | (whole % 4 > 0)).sum()
-    return count
+        total += ((np.bincount(showing.patterns[held]) != whole) | (whole % 4 > 0)).sum()
+    return total
 
 
 def assert_fails(rig, action, words="mask"):
@@ -245,3 +246,39 @@ def test_a_block_sits_out_only_where_that_saves_a_mask():
     assert SmallRig().expose(policy)[0] == (False, 1)
     few = texture() * enlarge((np.arange(12) < 7).reshape(3, 4), BLOCK)
     assert SmallRig(few).expose(policy)[0] == (False, 0)
+
+
+def test_a_new_gate_proves_the_mask_with_one_that_no_flip_leaves_as_it_is(mocker):
+    rig, masks = SmallRig(), mocker.spy(Dmd, "set_mask")
+    never = rig.config.privacy.model_copy(update={"proof_interval_s": np.inf})
+    rig.config = rig.config.model_copy(update={"privacy": never})
+    rig.expose(lambda access: None)
+    opened = [call.args[1].all(axis=1).reshape(3, 4) for call in masks.call_args_list]
+    irregular = opened[[mask.any() for mask in opened].index(False) + 2]
+    assert 3 <= irregular.sum() <= 9
+    assert not any(np.array_equal(irregular, np.flip(irregular, axis)) for axis in (0, 1, None))
+
+
+@pytest.mark.parametrize("lost", [5, 7])
+def test_the_apg_gets_the_true_sums_when_the_write_that_opens_the_mask_is_lost(mocker, lost):
+    """Those are the writes after the proof, and after the first frame."""
+    rig, numbers = SmallRig(video={"max_age_s": 0}), count()
+    write = rig.simulator.board.write_mask
+    mocker.patch.object(rig.simulator.board, "write_mask", lambda *given: next(numbers) == lost or write(*given))
+    for _ in range(2):
+        rig.expose(lambda access: None)
+        assert rig.looks[-1]["estimate"][0, ::16, ::16] == pytest.approx(shrink(texture() / 255, BLOCK), abs=1e-3)
+
+
+@pytest.mark.parametrize("lone", [False, True])
+def test_readings_are_right_when_the_witness_has_patterns_of_its_own(lone):
+    def policy(access):
+        access.measure(order(EVERY_CELL, 1))
+        wanted = np.arange(16) < np.where(np.arange(12) % 2, 1, 16)[:, None]
+        access.measure(order(wanted & (np.arange(12) < (2 if lone else 12))[:, None], 2))
+        return access.measured
+
+    measured, _ = SmallRig().expose(policy)
+    known = measured.levels == 2
+    assert known.sum() == (17 if lone else 6 * 17)
+    assert measured.luma[..., 0][known] == pytest.approx(cell_list(8 * shrink(texture() / 255, 8))[known], abs=1e-3)

@@ -155,3 +155,11 @@ def test_the_papers_losses_and_full_size():
     full = PRESETS["full"]
     assert np.round(sum(p.numel() for p in PaperApg(full.width, full.side).parameters()) / 1e6) == 31
     assert (full.joint_steps / full.halve_every, full.batch, full.rate, full.warm_up_steps) == (8, 4, 1e-4, 0)
+
+
+@pytest.mark.parametrize(("samples", "targets"), [(7, ["face", "sign"]), (20, ["face beyond 20 samples", "sign"])])
+def test_a_users_faces_count_as_hidden_only_at_the_promised_detail(tmp_path, samples, targets):
+    from spid_tools.annotations import Photo
+    from spid_tools.train.targets import custom
+
+    assert custom([Photo(COFFEE, np.zeros((2, 4)), ["Face", "sign"])], samples, tmp_path).labels == targets
