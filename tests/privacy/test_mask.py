@@ -12,6 +12,7 @@ from spid.core.config import Fault
 from spid.core.errors import CaptureError, Cause
 from spid.core.geometry import BLOCK, cell_list, enlarge, shrink
 from spid.privacy.gate import Gate
+from spid.privacy.mask import MaskGuard
 from spid_drivers.dmd import Dmd
 from spid_drivers.rig import DeviceRig
 
@@ -259,15 +260,16 @@ def test_a_new_gate_proves_the_mask_with_one_that_no_flip_leaves_as_it_is(mocker
     assert not any(np.array_equal(irregular, np.flip(irregular, axis)) for axis in (0, 1, None))
 
 
+@pytest.mark.parametrize(("rig_name", "seed"), [("ideal", 0), ("lab", 0), ("lab", 1), ("lab", 2)])
 @pytest.mark.parametrize("lost", [5, 7])
-def test_the_apg_gets_the_true_sums_when_the_write_that_opens_the_mask_is_lost(mocker, lost):
+def test_the_apg_gets_the_true_sums_when_the_write_that_opens_the_mask_is_lost(mocker, lost, rig_name, seed):
     """Those are the writes after the proof, and after the first frame."""
-    rig, numbers = SmallRig(video={"max_age_s": 0}), count()
+    rig, numbers = SmallRig(texture(seed), rig=rig_name, video={"max_age_s": 0}), count()
     write = rig.simulator.board.write_mask
     mocker.patch.object(rig.simulator.board, "write_mask", lambda *given: next(numbers) == lost or write(*given))
     for _ in range(2):
         rig.expose(lambda access: None)
-        assert rig.looks[-1]["estimate"][0, ::16, ::16] == pytest.approx(shrink(texture() / 255, BLOCK), abs=1e-3)
+        assert shrink(rig.looks[-1]["estimate"][0], 16) == pytest.approx(shrink(texture(seed) / 255, BLOCK), abs=0.02)
 
 
 @pytest.mark.parametrize("lone", [False, True])
@@ -282,3 +284,13 @@ def test_readings_are_right_when_the_witness_has_patterns_of_its_own(lone):
     known = measured.levels == 2
     assert known.sum() == (17 if lone else 6 * 17)
     assert measured.luma[..., 0][known] == pytest.approx(cell_list(8 * shrink(texture() / 255, 8))[known], abs=1e-3)
+
+
+def test_opening_the_mask_to_find_a_witness_lights_no_avoided_block():
+    rig = SmallRig(texture() * enlarge(np.isin(np.arange(12), [0, 6, 7]).reshape(3, 4), BLOCK))
+    (guard := MaskGuard(DeviceRig(rig.devices))).avoid(np.arange(12) == 0)
+    guard.prove()
+    for _ in range(3):
+        guard.show(cells(6, slice(8)) | cells(7, slice(8)), np.array([0, 0]), np.array([6, 7]))
+    assert rig.pitches()[6].any()
+    assert not rig.pitches()[0].any()
