@@ -172,6 +172,7 @@ def label(
     data: Annotated[Path, typer.Option(metavar="DIR", help="The data sets, laid out as docs/training.md describes.")],
     sets: Annotated[list[str] | None, typer.Option("--set", metavar="NAME", help="Default: all in --data.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: `labels` in --data.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="At most so many pictures of each set.")] = None,
     threads: Annotated[int, typer.Option(min=1, max=256, help="For each detector.")] = 1,
     as_json: Json = False,
 ) -> None:
@@ -182,4 +183,4 @@ def label(
         from spid_tools.labelling.labeller import label_sets
 
     folder = DataFolder(data)
-    report(label_sets(folder, sets or [], load_detectors(folder, threads), out or data / "labels"), as_json)
+    report(label_sets(folder, sets or [], load_detectors(folder, threads), out or data / "labels", limit), as_json)

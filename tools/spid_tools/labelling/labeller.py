@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from itertools import batched
 from pathlib import Path
@@ -89,8 +90,13 @@ def _write_coco(path: Path, pictures: Mapping[str, _Picture]) -> dict[str, int]:
     return counts
 
 
+def _some(paths: list[Path], limit: int | None) -> list[Path]:
+    """A choice that grows with the limit, so that a longer run goes on from a shorter one."""
+    return sorted(sorted(paths, key=lambda path: zlib.crc32(path.name.encode()))[:limit])
+
+
 def label_sets(
-    data: DataFolder, names: Sequence[str], detectors: Mapping[str, Detector], out: Path
+    data: DataFolder, names: Sequence[str], detectors: Mapping[str, Detector], out: Path, limit: int | None = None
 ) -> dict[str, dict[str, int]]:
     """Label the named sets, or all that the folder holds, and write `NAME.json` for each. A second run resumes."""
     if unknown := [name for name in names if name not in SETS]:
@@ -100,9 +106,10 @@ def label_sets(
     make_folder(out)
     try:
         with FileLock(out / ".lock", blocking=False):
+            chosen = ((name, _some(SETS[name](data, out), limit)) for name in names)
             return {
-                name: _write_coco(out / f"{name}.json", _detections(SETS[name](data, out), detectors, out, name))
-                for name in names
+                name: _write_coco(out / f"{name}.json", _detections(paths, detectors, out, name))
+                for name, paths in chosen
             }
     except Timeout:
         raise InputError(f"another `spid label` is writing to {out}; wait for it, or change --out") from None
