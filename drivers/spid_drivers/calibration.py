@@ -17,6 +17,9 @@ DIMMEST_FLAT = 0.05
 _HEADROOM = 1.25
 _POWERS = [(y, degree - y) for degree in range(5) for y in range(degree + 1)]
 
+_Lag = Annotated[list[float], Field(min_length=1, max_length=8)]
+_Variance = Annotated[float, Field(ge=0)]
+
 
 class CalibrationError(InputError):
     """A calibration file that cannot be right, or that this rig cannot run."""
@@ -28,14 +31,13 @@ def flat_terms(geometry: Geometry) -> Floats:
     return np.stack([np.outer(down**y, across**x) for y, x in _POWERS])
 
 
-class Timing(Strict):
+class Pace(Strict):
     """Each pattern is read by `samples` scans of all inputs, `interval_us` apart, from `delay_us` on."""
 
     pattern_us: Annotated[int, Field(ge=20, le=100_000)]
     delay_us: Annotated[int, Field(ge=1)]
     samples: Annotated[int, Field(ge=1, le=MOST_SAMPLES)]
     interval_us: Annotated[float, Field(gt=0)]
-    range_v: Annotated[float, Field(gt=0)]
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -44,15 +46,21 @@ class Timing(Strict):
         return self
 
 
+class Timing(Pace):
+    """A pace, and the DAQ's input range."""
+
+    range_v: Annotated[float, Field(gt=0)]
+
+
 class Detector(Strict):
     """One input that sees the scene. Light is counted in white pixels."""
 
     input: str
     pixel_v: float  # negative for an inverting amplifier
     offset_v: float
-    lag: Annotated[list[float], Field(min_length=1, max_length=8)]  # the filter that undoes it
-    dark_variance: Annotated[float, Field(ge=0)]
-    variance_per_pixel: Annotated[float, Field(ge=0)]
+    lag: _Lag  # the filter that undoes it
+    dark_variance: _Variance
+    variance_per_pixel: _Variance
     flat: Annotated[list[float], Field(min_length=len(_POWERS), max_length=len(_POWERS))]
 
     def polynomial(self, geometry: Geometry) -> Floats:
@@ -72,6 +80,21 @@ class Reference(Strict):
     offset_v: float
 
 
+class PacedDetector(Strict):
+    """The values of a `Detector` that depend on the pace."""
+
+    lag: _Lag
+    dark_variance: _Variance
+    variance_per_pixel: _Variance
+
+
+class Ticks(Strict):
+    """What differs in video, which takes noisier readings to have them sooner."""
+
+    timing: Pace
+    detectors: list[PacedDetector]
+
+
 class Calibration(Strict):
     """The whole file."""
 
@@ -80,7 +103,27 @@ class Calibration(Strict):
     timing: Timing
     detectors: Annotated[list[Detector], Field(min_length=1, max_length=3)]
     reference: Reference | None
+    ticks: Ticks | None = None
     _file: Path | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _ticks_match(self) -> Self:
+        if self.ticks and len(self.ticks.detectors) != len(self.detectors):
+            raise ValueError("ticks.detectors must have one entry for each of the detectors")
+        return self
+
+    def for_ticks(self) -> Calibration:
+        """The calibration for video: the same, at its faster timing if it has one."""
+        if not self.ticks:
+            return self
+        pairs = zip(self.detectors, self.ticks.detectors, strict=True)
+        detectors = [detector.model_copy(update=dict(paced)) for detector, paced in pairs]
+        timing = self.timing.model_copy(update=dict(self.ticks.timing))
+        return self.model_copy(update={"timing": timing, "detectors": detectors, "ticks": None})
+
+    def by_key(self) -> dict[str, Calibration]:
+        """The calibration at each of its timings, by what the file's keys for that timing begin with."""
+        return {"": self} | ({"ticks.": self.for_ticks()} if self.ticks else {})
 
     @property
     def file(self) -> Path | None:
@@ -107,6 +150,10 @@ class Calibration(Strict):
             )
         range_v = max(min(r for r in ranges_v if r >= needed_v), self.timing.range_v)
         louder = (range_v / self.timing.range_v) ** 2  # a DAQ's own noise grows with its range
-        detectors = [d.model_copy(update={"dark_variance": d.dark_variance * louder}) for d in self.detectors]
         timing = self.timing.model_copy(update={"range_v": range_v})
-        return self.model_copy(update={"timing": timing, "detectors": detectors})
+        ticks = self.ticks and self.ticks.model_copy(update={"detectors": _noisier(self.ticks.detectors, louder)})
+        return self.model_copy(update={"timing": timing, "detectors": _noisier(self.detectors, louder), "ticks": ticks})
+
+
+def _noisier[D: (Detector, PacedDetector)](detectors: list[D], factor: float) -> list[D]:
+    return [d.model_copy(update={"dark_variance": d.dark_variance * factor}) for d in detectors]

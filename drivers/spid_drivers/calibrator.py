@@ -1,8 +1,11 @@
 """Measures a rig against a blank white target. It lights nothing finer than a block, so it cannot image a scene."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +13,18 @@ from spid.core.arrays import Bools, Floats, Ints
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause, InputError
 from spid.core.geometry import BLOCK, split_cells
-from spid_drivers.calibration import DIMMEST_FLAT, MOST_SAMPLES, Calibration, Detector, Reference, Timing, flat_terms
+from spid_drivers.calibration import (
+    DIMMEST_FLAT,
+    MOST_SAMPLES,
+    Calibration,
+    Detector,
+    Pace,
+    PacedDetector,
+    Reference,
+    Ticks,
+    Timing,
+    flat_terms,
+)
 from spid_drivers.devices import Devices
 from spid_drivers.plausibility import implausibility
 from spid_drivers.response import steadied, unlagged
@@ -20,6 +34,10 @@ _MAINS_CYCLES = 100  # slow patterns that last a whole number of flicker periods
 _FLICKERS_HZ = (100, 120)
 _DELAYS_US = (2, 6, 10, 14, 18, 22, 26, 30, 35, 40, 50, 65, 85, 110, 150, 200, 300, _SETTLED_US)
 _UNSETTLED = 0.08  # the share of a step that may be left for the lag filter to undo
+_TICK_UNSETTLED = 0.5  # the same in ticks, where the pattern time leaves no choice
+_TICK_NOISE = 4  # times `calibration.noise`
+_TICK_LEFT_OVER = 0.002  # the share of a step that may outlast the lag filter
+_TICK_GROWTH = 1.06  # from one pattern time that may be chosen to the next
 _MARGIN_US = 2
 _TAPS = 4
 _HEADROOM = 1.15
@@ -37,7 +55,25 @@ class Findings:
     flicker_hz: int = 0
     settling: list[tuple[float, float]] = field(default_factory=list)  # delay in µs, share of a step reached
     noise: list[tuple[float, float]] = field(default_factory=list)  # pattern time in µs, noise in white pixels
+    tick_noise: dict[int, float] = field(default_factory=dict)  # the same, for each pattern time tried for ticks
     unevenness: float = 0
+
+
+class _Variances(NamedTuple):
+    """For each detector, those of dark and of lit readings in volts squared, and the step between the two."""
+
+    dark: Floats
+    lit: Floats
+    step_v: Floats
+
+
+def _in_pixels(lags: list[list[float]], variances: _Variances, pixels_v: Floats) -> list[PacedDetector]:
+    dark, lit, step_v = variances
+    slopes = (lit - dark).clip(0) / np.abs(step_v * pixels_v)
+    return [
+        PacedDetector(lag=lag, dark_variance=dark[n] / pixels_v[n] ** 2, variance_per_pixel=slopes[n])
+        for n, lag in enumerate(lags)
+    ]
 
 
 class Calibrator:
@@ -56,21 +92,15 @@ class Calibrator:
         """Measure everything, each step resting on those before it."""
         self._find_light()
         self._measure_lighting()
-        timing = self._choose_timing(self._find_delay())
+        self._measure_settling()
+        timing = self._choose_timing()
         self._devices.set_timing(timing)
-        lags = self._measure_lag()
+        lags, _ = self._measure_lag()
         pixels_v, flats = self._measure_flat(lags)
-        dark, lit, step_v = self._measure_variances(lags)
-        slopes = (lit - dark).clip(0) / np.abs(step_v * pixels_v)
+        paced = _in_pixels(lags, self._measure_variances(lags), pixels_v)
         detectors = [
             Detector(
-                input=name,
-                pixel_v=pixels_v[n],
-                offset_v=self._offsets_v[n],
-                lag=lags[n],
-                dark_variance=dark[n] / pixels_v[n] ** 2,
-                variance_per_pixel=slopes[n],
-                flat=flats[n].tolist(),
+                input=name, pixel_v=pixels_v[n], offset_v=self._offsets_v[n], flat=flats[n].tolist(), **dict(paced[n])
             )
             for n, name in enumerate(self._config.detectors)
         ]
@@ -79,7 +109,16 @@ class Calibrator:
         )
         if problem := implausibility(calibration, self._config):  # its file would be refused
             raise InputError(f"the calibration came out implausible ({problem}); check the light and the gains")
-        return calibration
+        with_ticks = calibration.model_copy(update={"ticks": self._choose_ticks(timing.pattern_us, pixels_v)})
+        return calibration if implausibility(with_ticks, self._config) else with_ticks
+
+    @property
+    def _needs_whole_periods(self) -> bool:
+        return bool(self.findings.flicker) and not self._reference
+
+    @property
+    def _most_samples(self) -> int:
+        return 1 if self._devices.daq.abilities.burst == "none" else MOST_SAMPLES
 
     def _find_light(self) -> None:
         """Choose the block to work with: the brightest of those that zones cut into least."""
@@ -122,8 +161,8 @@ class Calibrator:
                 raise CaptureError(Cause.LIGHT, "the reference diode sees too little light; check its cable and gain")
             self._reference = Reference(input=name, level_v=level_v, offset_v=offset_v)
 
-    def _find_delay(self) -> int:
-        """The earliest moment at which a change of pattern has nearly reached the detector's output."""
+    def _measure_settling(self) -> None:
+        """Follow a change of pattern to the detector's output."""
         swings = []
         for delay_us in _DELAYS_US:
             self._slow_down(delay_us)
@@ -131,51 +170,97 @@ class Calibrator:
             swings.append(volts[1::2].mean() - volts[::2].mean())
         reached = (1 + np.array(swings) / swings[-1]) / 2
         self.findings.settling = list(zip(_DELAYS_US, reached.tolist(), strict=True))
-        return math.ceil(np.interp(1 - _UNSETTLED, np.maximum.accumulate(reached), _DELAYS_US))
 
-    def _choose_timing(self, delay_us: int) -> Timing:
+    def _delay_us(self, unsettled: float) -> int:
+        """The earliest moment at which only this share of a step has yet to arrive."""
+        delays_us, reached = np.transpose(self.findings.settling)
+        return math.ceil(np.interp(1 - unsettled, np.maximum.accumulate(reached), delays_us))
+
+    def _shortest_us(self, delay_us: int) -> int:
+        """The shortest pattern time with room for one sample after this delay."""
+        return max(self._devices.dmd.shortest_pattern_us, math.ceil(delay_us + self._devices.daq.scan_us + _MARGIN_US))
+
+    def _fitting(self, window_us: float) -> int:
+        """The most samples that a window has room for."""
+        return max(min(int(window_us // self._devices.daq.scan_us), self._most_samples), 1)
+
+    def _timing(self, delay_us: int, window_us: float, samples: int) -> Timing:
+        """The samples, spread evenly over a window that follows the delay."""
+        interval_us = math.floor(window_us / samples * 20) / 20  # in periods of a 20 MHz timebase
+        return Timing(
+            pattern_us=max(self._shortest_us(delay_us), math.ceil(delay_us + window_us + _MARGIN_US)),
+            delay_us=delay_us,
+            samples=samples,
+            interval_us=max(interval_us, self._devices.daq.scan_us),
+            range_v=self._range_v,
+        )
+
+    def _choose_timing(self) -> Timing:
         """The shortest pattern time at which readings are as quiet as the configuration asks."""
         settings, scan_us = self._config.calibration, self._devices.daq.scan_us
-        most = 1 if self._devices.daq.abilities.burst == "none" else MOST_SAMPLES
-        flickers = self.findings.flicker and not self._reference
+        delay_us, most, flickers = self._delay_us(_UNSETTLED), self._most_samples, self._needs_whole_periods
         if flickers and most == 1:
             raise InputError("the light flickers and this DAQ cannot average; set daq.reference, or use steady light")
-        shortest_us = max(self._devices.dmd.shortest_pattern_us, math.ceil(delay_us + scan_us + _MARGIN_US))
         # The mean over one whole period of the flicker is steady.
-        window_us = 1e6 / self.findings.flicker_hz if flickers else shortest_us - delay_us - _MARGIN_US
-        samples = min(int(window_us // scan_us), most) if flickers else 1
+        window_us = 1e6 / self.findings.flicker_hz if flickers else self._shortest_us(delay_us) - delay_us - _MARGIN_US
+        samples = self._fitting(window_us) if flickers else 1
         while True:
-            timing = Timing(
-                pattern_us=max(shortest_us, math.ceil(delay_us + window_us + _MARGIN_US)),
-                delay_us=delay_us,
-                samples=samples,
-                interval_us=max(math.floor(window_us / samples * 20) / 20, scan_us),  # in ticks of a 20 MHz timebase
-                range_v=self._range_v,
-            )
-            self._devices.set_timing(timing)
-            dark, lit, step_v = self._measure_variances([[1.0]] * len(self._offsets_v))
-            pixels = BLOCK**2 * self._devices.unzoned[self._block].mean()
-            typical = (dark + (lit - dark).clip(0) * _TYPICAL_PIXELS / pixels) * (pixels / step_v) ** 2
-            noise = math.sqrt(typical.mean())
+            self._devices.set_timing(timing := self._timing(delay_us, window_us, samples))
+            noise = self._typical_noise(self._measure_variances([[1.0]] * len(self._offsets_v)))
             self.findings.noise.append((timing.pattern_us, noise))
             room_us = settings.longest_pattern_us - delay_us - _MARGIN_US
             if noise <= settings.noise or window_us >= room_us or most == 1 or flickers:
                 return timing
             if samples >= window_us // scan_us or samples == most:
                 window_us = min(window_us * 1.3 + scan_us, room_us)
-            samples = min(int(window_us // scan_us), most)
+            samples = self._fitting(window_us)
 
-    def _measure_lag(self) -> list[list[float]]:
-        """For each detector, the filter that undoes what is left of earlier patterns."""
+    def _choose_ticks(self, frame_us: int, pixels_v: Floats) -> Ticks | None:
+        """The shortest pattern time that will do for video, if it is shorter than a frame's."""
+        shortest_us = self._shortest_us(self._delay_us(_TICK_UNSETTLED))
+        if self._needs_whole_periods or shortest_us >= frame_us:
+            return None
+        steps = math.ceil(math.log(frame_us / shortest_us, _TICK_GROWTH))
+        times_us = [int(shortest_us * _TICK_GROWTH**step) for step in range(steps)]
+        attempt = cache(partial(self._try_ticks, pixels_v=pixels_v))
+        if ticks := attempt(shortest_us):
+            return ticks
+        first = bisect_left(times_us, True, lo=1, key=lambda pattern_us: attempt(pattern_us) is not None)
+        return attempt(times_us[first]) if first < len(times_us) else None
+
+    def _try_ticks(self, pattern_us: int, pixels_v: Floats) -> Ticks | None:
+        """What holds at this pattern time, unless its readings are too noisy or its lag cannot be undone."""
+        delay_us = min(self._delay_us(_UNSETTLED), int(pattern_us - self._devices.daq.scan_us - _MARGIN_US))
+        window_us = pattern_us - delay_us - _MARGIN_US
+        self._devices.set_timing(timing := self._timing(delay_us, window_us, self._fitting(window_us)))
+        lags, left_over = self._measure_lag()
+        variances = self._measure_variances(lags)
+        self.findings.tick_noise[timing.pattern_us] = noise = self._typical_noise(variances)
+        if noise > _TICK_NOISE * self._config.calibration.noise or left_over > _TICK_LEFT_OVER:
+            return None
+        pace = Pace(**timing.model_dump(exclude={"range_v"}))
+        return Ticks(timing=pace, detectors=_in_pixels(lags, variances, pixels_v))
+
+    def _typical_noise(self, variances: _Variances) -> float:
+        """In white pixels."""
+        dark, lit, step_v = variances
+        pixels = BLOCK**2 * self._devices.unzoned[self._block].mean()
+        return math.sqrt(np.mean((dark + (lit - dark).clip(0) * _TYPICAL_PIXELS / pixels) * (pixels / step_v) ** 2))
+
+    def _measure_lag(self) -> tuple[list[list[float]], float]:
+        """Each detector's filter that undoes what is left of earlier patterns, and the share of a step that escapes."""
         on = np.random.default_rng(0).random(self._patterns_in(1, 512)) < 0.5
         history = np.lib.stride_tricks.sliding_window_view(on, _TAPS)[:, ::-1]
         terms = np.column_stack([history, np.ones(len(history))])
         responses = np.linalg.lstsq(terms, self._steady(on)[:, _TAPS - 1 :].T)[0][:_TAPS].T
-        filters = []
+        filters, left_over = [], 0.0
         for response in responses:
-            lagging = sum(np.eye(_TAPS, k=-n) * share for n, share in enumerate(response / response.sum()))
-            filters.append(np.linalg.inv(lagging)[:, 0].round(7).tolist())
-        return filters
+            shares = response / response.sum()
+            lagging = sum(np.eye(_TAPS, k=-n) * share for n, share in enumerate(shares))
+            filters.append(taps := np.linalg.inv(lagging)[:, 0].round(7).tolist())
+            # Each play is filtered alone, so the last share of its control reaches the next play as it is.
+            left_over = max(left_over, np.abs(np.convolve(shares, taps)[1:]).sum() + abs(shares[-1]))
+        return filters, left_over
 
     def _measure_flat(self, lags: list[list[float]]) -> tuple[Floats, Floats]:
         """The volts that the brightest white pixel gives, and the smooth field by which the others fall short."""
@@ -202,8 +287,7 @@ class Calibrator:
             raise InputError(f"the view is not blank (it varies by {self.findings.unevenness:.0%}); {_NEEDS_TARGET}")
         return pixels_v, (weights / pixels_v[:, None]).round(7)
 
-    def _measure_variances(self, lags: list[list[float]]) -> tuple[Floats, Floats, Floats]:
-        """The variance of dark and of lit readings in volts squared, and the step between them in volts."""
+    def _measure_variances(self, lags: list[list[float]]) -> _Variances:
         count = self._patterns_in(1, 600)
         volts = self._steady(np.arange(2 * count) >= count)
         halves = np.stack([unlagged(row, taps) for row, taps in zip(volts, lags, strict=True)]).reshape(-1, 2, count)
@@ -211,7 +295,7 @@ class Calibrator:
         trend = np.polynomial.legendre.legvander(np.linspace(-1, 1, halves.shape[-1]), 2)
         variances = (halves - halves @ np.linalg.pinv(trend).T @ trend.T).var(axis=-1)
         means = halves.mean(axis=-1)
-        return variances[:, 0], variances[:, 1], means[:, 1] - means[:, 0]
+        return _Variances(variances[:, 0], variances[:, 1], means[:, 1] - means[:, 0])
 
     def _patterns_in(self, seconds: float, most: int) -> int:
         return min(most, max(int(seconds * 1e6 / self._devices.timing.pattern_us), 100))

@@ -1,6 +1,7 @@
 """Opens, times and closes the DMD and the DAQ together. Nothing here shows a pattern."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -64,6 +65,7 @@ class Devices:
         self.shown = 0
         self.display_s = 0.0
         self._dmd_ready = False
+        self._responses: deque[Response] = deque(maxlen=2)  # for frames and for ticks
 
     @property
     def unzoned(self) -> Bools:
@@ -93,14 +95,19 @@ class Devices:
         self.daq.start(timing)
 
     def set_calibration(self, calibration: Calibration) -> None:
-        """Take up a calibration's timing, and its way from volts to light.
+        """Take up a calibration's timing, and its way from volts to light. No pattern may be playing or unread.
+
+        Going back to the one before costs no more than `set_timing`.
 
         Raises:
-            CalibrationError: If it is from a file, and these devices cannot keep its timing.
+            CalibrationError: If it is from a file, and these devices cannot keep one of its timings.
         """
-        if calibration.file and (problem := self._why_impossible(calibration.timing)):
-            raise calibration.refusal(f"timing.{problem}")
-        self.response = Response(calibration, self.geometry)
+        for key, timed in calibration.by_key().items():
+            if calibration.file and (problem := self._why_impossible(timed.timing)):
+                raise calibration.refusal(f"{key}timing.{problem}")
+        if not (response := next((known for known in self._responses if known.calibration == calibration), None)):
+            self._responses.append(response := Response(calibration, self.geometry))
+        self.response = response
         self.set_timing(calibration.timing)
 
     def close(self) -> None:

@@ -17,12 +17,14 @@ _FLATS = 0.8 * DIMMEST_FLAT, 2  # over 1 only where it is extrapolated into a zo
 
 def implausibility(calibration: Calibration, config: Config) -> str | None:
     """The first value that cannot be right, with its key."""
-    parts = {"timing": _of_timing(calibration.timing)}
-    parts |= {f"detectors.{n}": _of_detector(d, calibration, config) for n, d in enumerate(calibration.detectors)}
+    parts = [(f"detectors.{n}", _of_gain(d, calibration, config)) for n, d in enumerate(calibration.detectors)]
+    for key, timed in calibration.by_key().items():
+        parts.append((f"{key}timing", _of_timing(timed.timing)))
+        parts += [(f"{key}detectors.{n}", _of_lag_and_noise(d, timed)) for n, d in enumerate(timed.detectors)]
     if calibration.reference:
-        parts["reference"] = _of_reference(calibration.reference, calibration.timing.range_v)
+        parts.append(("reference", _of_reference(calibration.reference, calibration.timing.range_v)))
     with np.errstate(all="ignore"):  # what overflows fails its comparison
-        return next((f"{key}.{problem}" for key, problems in parts.items() for problem in problems), None)
+        return next((f"{key}.{problem}" for key, problems in parts for problem in problems), None)
 
 
 def _of_timing(timing: Timing) -> Iterator[str]:
@@ -35,7 +37,7 @@ def _of_timing(timing: Timing) -> Iterator[str]:
         yield f"pattern_us is {timing.pattern_us}, of which only {sampled_us:g} are sampled"
 
 
-def _of_detector(detector: Detector, calibration: Calibration, config: Config) -> Iterator[str]:
+def _of_gain(detector: Detector, calibration: Calibration, config: Config) -> Iterator[str]:
     range_v = calibration.timing.range_v
     field, seen = detector.polynomial(config.geometry), enlarge(~config.zoned, CELL)
     lowest, highest = field[seen].min(), field[seen].max()
@@ -46,6 +48,9 @@ def _of_detector(detector: Detector, calibration: Calibration, config: Config) -
         yield f"pixel_v gives {block_v:.3g} V for a white block, which a range of {range_v:g} V cannot measure"
     if abs(detector.offset_v) >= range_v:
         yield f"offset_v lies outside the range of {range_v:g} V"
+
+
+def _of_lag_and_noise(detector: Detector, calibration: Calibration) -> Iterator[str]:
     lag = np.array(detector.lag)
     if not (_LAG_SUMS[0] <= lag.sum() <= _LAG_SUMS[1] and lag[0] >= _LAG_SUMS[0] and np.abs(lag).sum() <= _LAG_GAIN):
         yield "lag does not pass the light on: its first value and its sum should be near 1"

@@ -46,7 +46,7 @@ class Response:
 
     def __init__(self, calibration: Calibration, geometry: Geometry) -> None:
         self._detectors = detectors = calibration.detectors
-        self._calibration, self._reference = calibration, calibration.reference
+        self.calibration, self._reference = calibration, calibration.reference
         # The detectors that have yet to bear a file out. A scene may be dark at first, so that can take any time.
         self._unproven = set(range(len(detectors))) if calibration.file else set()
         self._reference_unproven = bool(calibration.file)
@@ -78,7 +78,7 @@ class Response:
 
     def _check_reference(self, lighting: Floats) -> None:
         if lighting.max() < -TUNING.dimmest_reference:
-            raise self._calibration.refusal("the reference diode reads with the opposite sign to reference.level_v")
+            raise self.calibration.refusal("the reference diode reads with the opposite sign to reference.level_v")
         self._reference_unproven = bool(lighting.min() < TUNING.dimmest_reference)
 
     def _check_detector(self, number: int, light: Floats) -> None:
@@ -89,8 +89,8 @@ class Response:
         if max(above, below) < _PLAIN * max(min(above, below), float(np.ptp(ends)), noise, TUNING.least_noise):
             return
         if below > above:
-            raise self._calibration.refusal(f"light reads with the opposite sign to detectors.{number}.pixel_v")
+            raise self.calibration.refusal(f"light reads with the opposite sign to detectors.{number}.pixel_v")
         is_exact = noise < _NOISELESS and not any(detector.lag[1:])  # as the file of the `ideal` rig is
         if is_exact and abs(ends[-1] - ends[-2]) > 5 * _NOISELESS:
-            raise self._calibration.refusal(f"detectors.{number}.dark_variance states no noise, but dark readings vary")
+            raise self.calibration.refusal(f"detectors.{number}.dark_variance states no noise, but dark readings vary")
         self._unproven.remove(number)

@@ -1,6 +1,6 @@
 """Draws the calibration report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import batched
 
 import numpy as np
@@ -17,10 +17,11 @@ from spid_drivers.calibrator import Findings
 def summarise(calibration: Calibration, findings: Findings) -> dict[str, object]:
     """The figures that a person wants to see."""
     first = calibration.detectors[0]
-    flat = first.flat_field()
+    flat, ticks = first.flat_field(), calibration.for_ticks().timing
+    noise = findings.noise[-1][1]
     return calibration.timing.model_dump() | {
         "polarity": "positive" if first.pixel_v > 0 else "negative",
-        "noise_white_pixels": round(findings.noise[-1][1], 3),
+        "noise_white_pixels": round(noise, 3),
         "flicker": round(findings.flicker, 3),
         "flicker_remedy": "reference diode"
         if calibration.reference
@@ -28,6 +29,10 @@ def summarise(calibration: Calibration, findings: Findings) -> dict[str, object]
         if findings.flicker
         else "none",
         "vignetting": round(float(1 - flat.min() / flat.max()), 3),
+        "tick_pattern_us": ticks.pattern_us,
+        "tick_delay_us": ticks.delay_us,
+        "tick_samples": ticks.samples,
+        "tick_noise_white_pixels": round(findings.tick_noise.get(ticks.pattern_us, noise), 3),
     }
 
 
@@ -36,8 +41,14 @@ def _plot(axes: Axes, points: Sequence[tuple[float, float]], chosen_us: float) -
     axes.semilogx(*np.transpose(points), marker="o", markersize=4)
     axes.axvline(chosen_us, color="tab:red", label=f"chosen: {chosen_us:g} µs")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
-    axes.set_ylim(0, max(1.1 * max(y for _, y in points), 0.01))
+    axes.set_ylim(0, max(1.1 * axes.dataLim.ymax, 0.01))
     axes.legend()
+
+
+def _plot_ticks(axes: Axes, noises: Mapping[int, float], chosen_us: int) -> None:
+    """The pattern times that were tried for ticks, with a line at the chosen one."""
+    axes.plot(list(noises), list(noises.values()), "x", color="tab:green")
+    axes.axvline(chosen_us, color="tab:green", linestyle="--", label=f"for ticks: {chosen_us} µs")
 
 
 def draw_report(calibration: Calibration, findings: Findings) -> Bytes:
@@ -46,6 +57,8 @@ def draw_report(calibration: Calibration, findings: Findings) -> Bytes:
     settling, noise, field = figure.subplots(1, 3)
     _plot(settling, findings.settling, calibration.timing.delay_us)
     settling.set(title="Share of a step reached", xlabel="delay (µs)")
+    if calibration.ticks:
+        _plot_ticks(noise, findings.tick_noise, calibration.ticks.timing.pattern_us)
     _plot(noise, findings.noise, calibration.timing.pattern_us)
     noise.set(title="Noise in white pixels", xlabel="pattern time (µs)")
     flat = np.dstack([detector.flat_field() for detector in calibration.detectors]).squeeze()

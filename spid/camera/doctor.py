@@ -156,7 +156,8 @@ class Doctor:
             self._found: Calibration = make_calibrator(self._devices, self._config).run()
         else:
             self._found = load_calibration(self._config, simulated=bool(self._vendors))
-        return f"{self._found.timing.pattern_us} µs a pattern, {self._found.timing.samples} samples"
+        timing, ticks = self._found.timing, self._found.for_ticks().timing
+        return f"{timing.pattern_us} µs a pattern, {timing.samples} samples; {ticks.pattern_us} µs in ticks"
 
     def _mask(self) -> str:
         assert self._devices

@@ -87,6 +87,8 @@ def test_calibrate_stores_what_it_measured_and_capture_uses_it(tmp_path):
     found = spid_json("calibrate", "--sim", "--config", config)
     assert (found["flicker"], found["vignetting"]) == pytest.approx((0.2, 0.4), abs=0.02)
     assert 20 < found["delay_us"] < 40
+    assert found["tick_pattern_us"] < found["pattern_us"] / 3
+    assert found["noise_white_pixels"] < found["tick_noise_white_pixels"] <= 1.2
     assert json.loads((tmp_path / "rig.json").read_text())["version"] == 1
     assert Image.open(found["report"]).width > 500
     assert spid(*capture).returncode == 0

@@ -76,6 +76,11 @@ MISTAKES = {
     "short interval": {"timing.interval_us": 5},
     "odd range": {"timing.range_v": 2},
     "high range": {"timing.range_v": 20},
+    "zero lag in ticks": {"ticks.detectors.0.lag": [0] * 4},
+    "dark noise in ticks": {"ticks.detectors.0.dark_variance": 1e9},
+    "idle ticks": {"ticks.timing.pattern_us": 10_000},
+    "fast ticks": {f"ticks.{key}": value for key, value in FAST.items()},
+    "short interval in ticks": {"ticks.timing.interval_us": 5},
 }
 
 
@@ -96,6 +101,20 @@ def test_a_file_that_states_no_noise_is_refused_on_a_rig_that_has_some(tmp_path)
     calibration = edited(tmp_path, measured("lab"), {"simulated": False, "detectors.0.dark_variance": 0})
     with pytest.raises(CalibrationError, match="free of noise"):
         load_calibration(load_config(calibration=calibration), simulated=False)
+
+
+def test_a_file_without_ticks_keeps_its_one_timing(tmp_path):
+    document = json.loads(measured("lab"))
+    del document["ticks"]
+    config = load_config(calibration=edited(tmp_path, json.dumps(document), {}))
+    calibration = load_calibration(config, simulated=True)
+    assert calibration.for_ticks() is calibration
+
+
+def test_ticks_must_cover_every_detector(tmp_path):
+    calibration = edited(tmp_path, measured("lab"), {"ticks.detectors": []})
+    with pytest.raises(CalibrationError, match=r"rig\.json: .*ticks\.detectors"):
+        load_calibration(load_config(calibration=calibration), simulated=True)
 
 
 def test_bursts_are_refused_on_a_daq_that_has_none(tmp_path, stand_in, mocker):
