@@ -89,10 +89,14 @@ class LadderManifest(_ImagingManifest):
     geometry: StoredGeometry = StoredGeometry()
     rounds: Annotated[int, Field(ge=6, le=32)]
     thresholds: Thresholds
+    tracker: Thresholds | None = None  # those of the APG for ticks, if it has one of its own
 
     @property
     def signatures(self) -> dict[str, Signature]:
-        return ladder_signatures(self.view)
+        signatures = ladder_signatures(self.view)
+        apg = signatures["apg"]
+        tracker = Signature(inputs=apg.inputs | {"context": (3, *self.view.grid)}, output=apg.output)
+        return signatures | ({"tracker": tracker} if self.tracker else {})
 
 
 class AdmmStage(Strict):

@@ -18,6 +18,7 @@ _MOST_STAGES, _LONGEST_NAME = 64, 100
 
 class Recipe(StrEnum):
     FACE = "face"
+    FACE_TRACKER = "face-tracker"
     PLATE = "plate"
     PAPER_FACE = "paper-face"
     PAPER_PLATE = "paper-plate"
@@ -111,6 +112,7 @@ def train(
         from spid_tools.train.paper_recipe import PRESETS, train_paper
         from spid_tools.train.recipe import Run
         from spid_tools.train.task_recipe import EXPERIMENTS, Plan, train_task
+        from spid_tools.train.tracker_recipe import train_tracker
 
     sets, source = DataFolder(data or Path()), _as_typed(data="DATA", recipe=recipe)  # a card names no path
 
@@ -130,6 +132,9 @@ def train(
             plan,
             run(**optics, method=method, preset=preset, privacy_weight=privacy_weight, task_steps=task_steps),
         )
+        return
+    if recipe == Recipe.FACE_TRACKER:
+        train_tracker(sets, run(apg_steps=apg_steps), apg_steps)
         return
     if boxes:
         source = _as_typed(boxes="BOXES", samples=samples, label=labels)

@@ -61,10 +61,22 @@ class Tuning:
 
     # Following targets
     stickiness: float = _tuned(3, "factor on the odds", "A held cell that changes most likely shows the same target.")
-    following_odds: float = _tuned(0.35, "odds", "Under a blackout the APG has only the surroundings to go by.")
-    following_cells: int = _tuned(4, "cells", "How far a blackout may move with its target in one frame.")
-    linger_frames: int = _tuned(2, "frames", "A blackout outlasts one frame in which the APG loses its target.")
-    calm_frames: int = _tuned(20, "still frames", "Then it ends, for the APG can imagine a target under it for ever.")
+    foreground_scale: float = _tuned(0.12, "share of white", "The tracker was trained with differences on this scale.")
+    new_chance: float = _tuned(0.5, "probability", "A patch this likely to show a target starts a track.")
+    following_chance: float = _tuned(0.2, "probability", "In the dark the APG has only the surroundings to go by.")
+    patch_share: float = _tuned(0.4, "share of the likeliest cell's chance", "Where a target's patch ends.")
+    box_growth: float = _tuned(0.12, "share of the size, a side", "A face's rim and hairline tell who it is too.")
+    speed_margin: float = _tuned(0.3, "share of a frame's step", "How far off the next place may be.")
+    guard_cells: int = _tuned(1, "cells", "Around a moving target, nothing is measured more finely than it may be.")
+    track_reach: float = _tuned(2.5, "cells", "Beyond its own box, how far a target may be from where it was expected.")
+    velocity_gain: float = _tuned(0.5, "share of the error", "Follows a fall, without the jitter of the APG's answer.")
+    size_gain: float = _tuned(0.3, "share of the error", "Sizes change slowly, and one answer is rough.")
+    coasting: float = _tuned(0.5, "share of the velocity", "A target that is not found has most often slowed down.")
+    track_looks: int = _tuned(12, "still frames", "Enough to see a false target's surroundings, and so to drop it.")
+    moving_look: int = _tuned(4, "still frames", "Each look at a new offset tells more, so it costs more.")
+    missed_frames: int = _tuned(2, "frames", "A track outlasts so many in which the APG loses it.")
+    forgotten_frames: int = _tuned(7, "frames", "Until then a track that is found again gets no new looks.")
+    calm_frames: int = _tuned(12, "still frames", "After so many, nothing that is held can be released or moved.")
 
     # Spending patterns
     coarse_worth: float = _tuned(4, "factor on the gain", "A coarse level also unlocks the levels above it.")

@@ -19,7 +19,7 @@ from spid.core.geometry import (
     enlarge,
 )
 from spid.core.tuning import TUNING
-from spid.sensing.measurements import Measurements
+from spid.sensing.measurements import Coefficients, Measurements
 from spid.sensing.orders import MEANS
 
 LARGE = 1
@@ -32,7 +32,7 @@ def safe_levels(risk: Floats) -> Ints:
     return levels
 
 
-def apg_inputs(measured: Measurements, geometry: Geometry, flat: Floats | float) -> dict[str, Floats]:
+def apg_inputs(measured: Coefficients, geometry: Geometry, flat: Floats | float) -> dict[str, Floats]:
     """The provisional picture at half size, and the levels. Cells that get no light are grey, at level -1."""
     usable = geometry.cell_map(measured.usable)
     estimate = np.where(
@@ -40,6 +40,11 @@ def apg_inputs(measured: Measurements, geometry: Geometry, flat: Floats | float)
     )
     levels = np.where(usable, geometry.cell_map(measured.levels), -1)
     return {"estimate": np.broadcast_to(estimate, (3, *estimate.shape[1:])), "levels": levels[None]}
+
+
+def context_input(difference: Floats, remembered: Bools, tracked: Bools) -> Floats:
+    """For a tracker, from maps: how far each cell's mean is from the room's, where that is known, and the tracks."""
+    return np.stack([np.tanh(difference / TUNING.foreground_scale) * remembered, remembered, tracked], dtype=np.float32)
 
 
 def _over(odds: Floats, chance: float | tuple[float, ...]) -> Floats:

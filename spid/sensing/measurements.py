@@ -26,17 +26,16 @@ def changed_sums(
     ), lighting
 
 
-class Measurements:
-    """The state of the ladder within one frame.
+class Coefficients:
+    """A picture as far as it is known.
 
     Attributes:
         usable: `[block, cell]`, false for the cells that get no light.
-        levels: `[block, cell]`, the finest level shown on each cell.
+        levels: `[block, cell]`, the finest level that each cell is known at.
         coefficients: `[channel, block, cell, plane]`. Unmeasured planes are 0, but for plane 0, which holds the mean
             of the smallest pool (quadrant or block) that is known.
         precision: `[block, cell, plane]`, the inverse noise variance of each coefficient; 0 if it is unmeasured.
-        block_sums, block_variance: Plane 0 summed over each block, `[channel, block]`, and its noise.
-        restarts: `[block]`, how often each has been sent back to level 0.
+        block_variance: `[block]`, the noise of plane 0 summed over each block.
     """
 
     def __init__(self, usable: Bools, channels: int) -> None:
@@ -46,15 +45,53 @@ class Measurements:
         self.coefficients = np.zeros((channels, blocks, CELLS, PLANES), np.float32)
         self.precision = np.zeros((blocks, CELLS, PLANES), np.float32)
         self.block_variance = np.zeros(blocks, np.float32)
-        self.block_sums = np.zeros((channels, blocks), np.float32)
-        self.restarts = np.zeros(blocks, int)
-        self._quadrant_sums = np.zeros((channels, blocks, 4), np.float32)
 
     def read_only(self) -> Self:
         """The same measurements, which cannot be changed through the result."""
         view = copy(self)
         vars(view).update({name: read_only(array) for name, array in vars(self).items()})
         return view
+
+    @property
+    def known(self) -> Bools:
+        """`[block, cell, plane]`: measured."""
+        return self.precision > 0
+
+    @property
+    def fresh_variance(self) -> Floats:
+        """`[block, plane]`: about the noise variance of one measurement with all codes, going by the block's sum."""
+        return np.outer(self.block_variance * NORMS[0] ** 2 * TUNING.detail_noise / CELLS, NORMS**-2)
+
+    @property
+    def luma(self) -> Floats:
+        """`[block, cell, plane]`: the coefficients of the grey picture."""
+        return self.coefficients[0] if len(self.coefficients) == 1 else np.tensordot(LUMA, self.coefficients, 1)
+
+    @property
+    def noise(self) -> Floats:
+        """`[block, cell, plane]`: the standard deviation of each measured coefficient, and -1 for the others."""
+        return np.where(self.known, 1 / np.sqrt(np.maximum(self.precision, 1e-10)), np.float32(-1))
+
+    def estimate(self) -> Floats:
+        """The provisional picture at half size, `[channel, block, cell, sample]`."""
+        channels, blocks = self.coefficients.shape[:2]
+        result: Floats = (self.coefficients.reshape(-1, PLANES) @ _HALF_SIZE).reshape(channels, blocks, CELLS, -1)
+        return result
+
+
+class Measurements(Coefficients):
+    """A still scene on its way up the ladder.
+
+    Attributes:
+        block_sums: `[channel, block]`, plane 0 summed over each block.
+        restarts: `[block]`, how often each has been sent back to level 0.
+    """
+
+    def __init__(self, usable: Bools, channels: int) -> None:
+        super().__init__(usable, channels)
+        self.block_sums = np.zeros((channels, len(usable)), np.float32)
+        self.restarts = np.zeros(len(usable), int)
+        self._quadrant_sums = np.zeros((channels, len(usable), 4), np.float32)
 
     def take_over(self, other: Measurements, blocks: Bools, lighting: Floats) -> None:
         """Adopt what an earlier frame knew of these blocks, in a light that has changed by factors, `[channel, 1]`."""
@@ -155,29 +192,3 @@ class Measurements:
         shares = in_quadrant * quadrant_rest[..., None] + in_block * block_rest[..., None, None]
         # Motion between a pool's reading and its members' can leave a remainder that no scene could give.
         self.coefficients[..., 0] = (own + shares.clip(0, CELL)).reshape(channels, blocks, CELLS)
-
-    @property
-    def known(self) -> Bools:
-        """`[block, cell, plane]`: measured."""
-        return self.precision > 0
-
-    @property
-    def fresh_variance(self) -> Floats:
-        """`[block, plane]`: about the noise variance of one measurement with all codes, going by the block's sum."""
-        return np.outer(self.block_variance * NORMS[0] ** 2 * TUNING.detail_noise / CELLS, NORMS**-2)
-
-    @property
-    def luma(self) -> Floats:
-        """`[block, cell, plane]`: the coefficients of the grey picture."""
-        return self.coefficients[0] if len(self.coefficients) == 1 else np.tensordot(LUMA, self.coefficients, 1)
-
-    @property
-    def noise(self) -> Floats:
-        """`[block, cell, plane]`: the standard deviation of each measured coefficient, and -1 for the others."""
-        return np.where(self.known, 1 / np.sqrt(np.maximum(self.precision, 1e-10)), np.float32(-1))
-
-    def estimate(self) -> Floats:
-        """The provisional picture at half size, `[channel, block, cell, sample]`."""
-        channels, blocks = self.block_sums.shape
-        result: Floats = (self.coefficients.reshape(-1, PLANES) @ _HALF_SIZE).reshape(channels, blocks, CELLS, -1)
-        return result

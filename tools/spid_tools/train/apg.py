@@ -40,8 +40,17 @@ class Apg(Trunk):
         self.exit.weight.data *= 0.3
 
     def forward(self, estimate: Tensor, levels: Tensor) -> Tensor:
+        return self.decide(self.features(estimate, levels))
+
+    def features(self, estimate: Tensor, levels: Tensor) -> Tensor:
+        """What the inputs give on the grid of cells."""
         reached = (levels > torch.arange(FINEST_LEVEL, device=levels.device)[:, None, None]) + levels.clamp(max=0)
-        fine = self.layer1(self.stem(estimate) + self.levels(reached))
+        features: Tensor = self.stem(estimate) + self.levels(reached)
+        return features
+
+    def decide(self, features: Tensor) -> Tensor:
+        """The logits."""
+        fine = self.layer1(features)
         middle = self.layer2(fine)
         x = functional.relu_(self.merge2(functional.relu_(self.lift3(self.layer3(middle)) + self.side2(middle))))
         x = functional.relu_(self.merge1(functional.relu_(self.lift2(x) + self.side1(fine))))
@@ -49,14 +58,16 @@ class Apg(Trunk):
         return logits
 
 
-def labels_for(boxes: Floats, samples: float, geometry: Geometry) -> tuple[Floats, Floats]:
+def labels_for(boxes: Floats, samples: float, geometry: Geometry, widths: Floats | None = None) -> tuple[Floats, Floats]:
     """What the APG should say, `[level, row, column]`, and how much each cell counts, `[row, column]`.
 
     A level is unsafe for a cell when it gives a target over that cell more than `samples` samples across.
+    `widths` are those of targets that are turned, and so are not as wide as their boxes.
     """
     labels, weights = np.zeros((FINEST_LEVEL, *geometry.grid), np.float32), np.ones(geometry.grid, np.float32)
     tops, lefts = (np.arange(cells) * CELL for cells in geometry.grid)
-    for x1, y1, x2, y2 in boxes[(boxes[:, 2:] > 0).all(axis=1) & (boxes[:, :2] < geometry.shape[::-1]).all(axis=1)]:
+    in_view = (boxes[:, 2:] > 0).all(axis=1) & (boxes[:, :2] < geometry.shape[::-1]).all(axis=1)
+    for x1, y1, x2, y2, width in np.c_[boxes, boxes[:, 2] - boxes[:, 0] if widths is None else widths][in_view]:
         across, down = (
             (np.minimum(b, edges + CELL) - np.maximum(a, edges)).clip(0)
             for a, b, edges in ((x1, x2, lefts), (y1, y2, tops))
@@ -64,10 +75,10 @@ def labels_for(boxes: Floats, samples: float, geometry: Geometry) -> tuple[Float
         covered = np.outer(down, across) / (min(x2 - x1, CELL) * min(y2 - y1, CELL))
         inside = ((covered - 0.3) / 0.4).clip(0, 1)
         # Boxes are not exact, so the label fades in over a tenth of the width either side of the limit.
-        unsafe = (((x2 - x1) / np.array(PITCHES[1:]) / samples - 0.9) / 0.2).clip(0, 1)
+        unsafe = ((width / np.array(PITCHES[1:]) / samples - 0.9) / 0.2).clip(0, 1)
         labels = np.maximum(labels, unsafe[:, None, None] * inside)
         # A small target has few cells, and would otherwise count for next to nothing.
-        weights = np.maximum(weights, (covered > 0) * np.clip(64 / (x2 - x1), 1, 2.5))
+        weights = np.maximum(weights, (covered > 0) * np.clip(64 / width, 1, 2.5))
     return labels, weights
 
 

@@ -14,7 +14,7 @@ from spid.bundles.manifests import Signature
 from spid.bundles.runtime import open_session
 from spid.core.arrays import Floats
 from spid.core.errors import SpidError
-from spid.core.geometry import Geometry
+from spid.core.geometry import CELL, Geometry
 from spid_tools.train.twin import Twin
 
 
@@ -38,6 +38,7 @@ def ladder_examples(geometry: Geometry) -> dict[str, Floats]:
         "coefficients": geometry.gridded(measured.coefficients).reshape(-1, *geometry.grid),
         "noise": geometry.gridded(measured.noise),
         "luma": picture[:1],
+        "context": picture[:, ::CELL, ::CELL],
     }
 
 

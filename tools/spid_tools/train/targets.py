@@ -13,7 +13,7 @@ from spid_tools.datasets import DataFolder
 from spid_tools.train.photos import Source, label_faces, working_copies
 
 _LARGE_FACE = 45
-_FACE_SAMPLES = 7  # the most across a face that do not tell who it is
+FACE_SAMPLES = 7  # the most across a face that do not tell who it is
 _MOST_LABELS, _LONGEST_LABEL = 64, 200  # that a manifest holds
 
 
@@ -57,7 +57,7 @@ def faces(data: DataFolder, work: Path) -> Target:
         "WIDER FACE, CelebA, FairFace, BSDS500, Urban100 and PASCAL VOC. Most of these allow non-commercial research "
         "only, and so does this bundle. Face boxes outside WIDER FACE are model-labelled."
     )
-    return Target("face", ["face"], sources, _FACE_SAMPLES, thresholds, 14_000, credit)
+    return Target("face", ["face"], sources, FACE_SAMPLES, thresholds, 14_000, credit)
 
 
 def plates(data: DataFolder) -> Target:
@@ -90,7 +90,7 @@ def custom(photos: Sequence[Photo], samples: float, work: Path) -> Target:
 
     thresholds = Thresholds(hold=(0.3, 0.2, 0.2, 0.2, 0.2), fill=0.8, late=0.5)
     labels = {label.casefold()[:_LONGEST_LABEL] for photo in photos for label in photo.labels if label}
-    if samples > _FACE_SAMPLES:  # so that its frames do not count as anonymized
+    if samples > FACE_SAMPLES:  # so that its frames do not count as anonymized
         labels = {f"face beyond {samples:g} samples" if label == "face" else label for label in labels}
     # The name is that of the checkpoint, which must not be resumed once the photos or their boxes have changed.
     content = [samples, *((photo.path.name, photo.boxes.tolist()) for photo in photos)]

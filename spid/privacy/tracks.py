@@ -1,0 +1,170 @@
+"""Follows each target as a box, and keeps it in the dark.
+
+Coarse readings of a face at many offsets add up to a fine picture. So a track has a few looks, and then its cells get
+no light at all; the APG follows it by its surroundings. Lengths are in cells, and pairs are `(down, across)`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spid.core.arrays import Bools, Floats, Ints
+from spid.core.geometry import FINEST_LEVEL, grown
+from spid.core.tuning import TUNING
+from spid.sensing.orders import MEANS
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A patch of cells that the APG takes for one target."""
+
+    centre: Floats
+    size: Floats
+    chance: float  # of its likeliest cell
+    unsafe: Floats  # [level - 1]: the chance that each level is unsafe, given that the target is there
+    weights: Floats  # [row, column]: each cell's chance, and 0 outside the patch
+
+
+def sightings(chances: Floats) -> Iterator[Sighting]:
+    """From `[level - 1, row, column]`, the chances that each level is unsafe. The likeliest come first."""
+    left, places = chances.max(axis=0), np.indices(chances.shape[1:]) + 0.5
+    while (chance := float(left.max())) > TUNING.following_chance:
+        likely, patch = left > TUNING.patch_share * chance, left == chance
+        patch.flat[patch.argmax() + 1 :] = False
+        while not np.array_equal(patch, wider := grown(patch, 1) & likely):
+            patch = wider
+        weights = left * patch
+        centre = (places * weights).sum(axis=(1, 2)) / (total := weights.sum())
+        spread = (np.square(places - centre[:, None, None]) * weights).sum(axis=(1, 2)) / total
+        yield Sighting(centre, np.sqrt(12 * spread + 1), chance, (chances * patch).sum(axis=(1, 2)) / total, weights)
+        left = left * ~grown(patch, 1)
+
+
+@dataclass
+class Track:
+    """One target.
+
+    Attributes:
+        velocity: In cells a frame.
+        looks: What is left of its allowance of light.
+        misses: The frames in a row in which the APG has not found it.
+        calm: The frames since anything moved near it.
+    """
+
+    centre: Floats
+    size: Floats
+    unsafe: Floats
+    velocity: Floats = field(default_factory=lambda: np.zeros(2))
+    looks: int = TUNING.track_looks
+    misses: int = 0
+    calm: int = 0
+
+    @property
+    def level(self) -> int:
+        """The finest that is safe for it."""
+        return min(int((np.maximum.accumulate(self.unsafe) < 0.5).sum()), FINEST_LEVEL - 1)
+
+    @property
+    def is_lost(self) -> bool:
+        """A lost track is neither dark nor filled. It limits its cells for a while, in case it is found again."""
+        return self.misses > TUNING.missed_frames
+
+    def cells(self, grid: tuple[int, int], margin: Floats | float = 0, ahead: float = 0, pool: int = 1) -> Bools:
+        """The map of its box, so many frames `ahead`, in whole squares of `pool` cells."""
+        half = np.maximum(self.size * (0.5 + TUNING.box_growth) + margin, pool * 0.75)
+        down, across = (
+            np.abs((np.arange(cells) // pool + 0.5) * pool - centre) <= reach
+            for cells, centre, reach in zip(grid, self.centre + ahead * self.velocity, half, strict=True)
+        )
+        return np.outer(down, across)
+
+    def darkness(self, grid: tuple[int, int]) -> Bools:
+        """The cells that it takes in the next frame.
+
+        They are whole pools of its level, for as the box moves the difference of two sums gives what it has uncovered.
+        """
+        return self.cells(grid, TUNING.speed_margin * np.abs(self.velocity), 1, 1 << max(MEANS - self.level, 0))
+
+    def distance(self, sighting: Sighting) -> float:
+        """How far a sighting is from where it was expected. Within 1, it may be this track."""
+        reach = TUNING.track_reach + np.maximum(self.size, sighting.size) / 2
+        return float((np.abs(sighting.centre - self.centre - self.velocity) / reach).max())
+
+    def follow(self, sighting: Sighting, lit: Bools) -> None:
+        """Move to a sighting. The box grows only by what was seen in the light, never by a look at its own darkness."""
+        step = sighting.centre - self.centre
+        self.velocity = (self.velocity + TUNING.velocity_gain * (step - self.velocity)) * (self.calm == 0)
+        room = (self.size.prod() + (sighting.weights * lit).sum()) / sighting.size.prod()
+        self.size = self.size + TUNING.size_gain * (sighting.size * min(np.sqrt(room), 1) - self.size)
+        self.unsafe = self.unsafe + TUNING.size_gain * (sighting.unsafe - self.unsafe)
+        self.centre, self.misses = sighting.centre, 0
+
+
+class Tracks:
+    """The targets of one scene. Per-cell arrays are maps, `[row, column]`."""
+
+    def __init__(self, grid: tuple[int, int]) -> None:
+        self._grid, self._tracks = grid, list[Track]()
+
+    def _union(self, maps: Iterator[Bools]) -> Bools:
+        return np.any([np.zeros(self._grid, bool), *maps], axis=0)
+
+    @property
+    def dark(self) -> Bools:
+        """The cells that the next frame may not light."""
+        return self._union(t.darkness(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
+
+    @property
+    def covered(self) -> Bools:
+        """Where the targets were in the last frame."""
+        return self._union(track.cells(self._grid) for track in self._tracks if not track.is_lost)
+
+    def limits(self, upheaval: Bools) -> Ints:
+        """The finest level for each cell in the next frame. A target may have jumped onto cells in `upheaval`."""
+        limits = np.full(self._grid, FINEST_LEVEL)
+        for track in self._tracks:
+            near = track.cells(self._grid, TUNING.guard_cells * (track.calm == 0) + np.abs(track.velocity), 1)
+            near |= upheaval & track.cells(self._grid, track.size)
+            limits[near] = np.minimum(limits[near], track.level)
+        return limits
+
+    def update(self, chances: Floats, lit: Bools, moved: Bools, sharp: Bools, empty: Bools) -> Bools:
+        """Take in a frame, and give the cells of the targets that are new.
+
+        Args:
+            chances: As for `sightings`.
+            lit: The cells that got light.
+            moved: Those that changed.
+            sharp: Those whose own means are known, without which the APG cannot say that a target has gone.
+            empty: Those that show the remembered room, or last did before they went dark.
+        """
+        unclaimed = list(sightings(chances))
+        for track in self._tracks:
+            around = track.cells(self._grid, TUNING.guard_cells + 1)
+            track.calm = 0 if (moved & around).any() else track.calm + 1
+            if (lit & track.cells(self._grid)).any():
+                track.looks -= 1 if track.calm else TUNING.moving_look
+            place = min(range(len(unclaimed)), key=lambda n: track.distance(unclaimed[n]), default=None)
+            deserted = track.looks <= 0 and not track.is_lost and empty[around].all()
+            if place is not None and track.distance(unclaimed[place]) <= 1:
+                sighting = unclaimed.pop(place)
+                if not deserted and (not track.is_lost or sighting.chance > TUNING.new_chance):
+                    # A target cannot go anywhere while all around it keeps still.
+                    if track.calm < TUNING.calm_frames:
+                        track.follow(sighting, lit)
+                    track.misses = 0
+                    continue
+            may_have_left = track.calm < TUNING.calm_frames and sharp[around & lit].sum() >= (around & lit).sum() / 2
+            track.misses += bool(track.is_lost or deserted or may_have_left)
+            track.velocity = track.velocity * TUNING.coasting
+            track.centre = track.centre + track.velocity
+        self._tracks = [track for track in self._tracks if track.misses <= TUNING.forgotten_frames]
+        covered = self.covered
+        new = [
+            Track(s.centre, s.size, s.unsafe)
+            for s in unclaimed
+            if s.chance > TUNING.new_chance and (s.weights * ~covered).sum() > s.weights.sum() / 2
+        ]
+        self._tracks += new
+        return self._union(track.cells(self._grid) for track in new)

@@ -1,0 +1,169 @@
+"""The tracker, which is the APG of ticks, and its training on views as ticks leave them."""
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spid.core.arrays import Bools, Floats
+from spid.core.geometry import CELL, FINEST_LEVEL, PITCHES, Geometry, cell_list, enlarge, grown, shrink, split_cells
+from spid.privacy.targets import apg_inputs, context_input
+from spid.privacy.tracks import Track, sightings
+from spid.sensing.measurements import Coefficients
+from spid.sensing.orders import MEANS
+from spid.sensing.planes import ANALYSIS, PLANE_LEVELS, PLANES
+from spid_tools.train.apg import Apg, labels_for
+from spid_tools.train.fitting import Lesson, autocast, tensor
+from spid_tools.train.people import People, View
+from spid_tools.train.photos import log_uniform
+
+_BATCH = 16
+_CONTEXT = 3
+_PLANE_ORDER = np.hypot(*np.divmod(np.arange(PLANES), CELL))
+
+
+class Tracker(Apg):
+    """An APG that also sees what differs from the remembered room, and where the tracks are."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.context = nn.Conv2d(_CONTEXT, 64, 3, padding=1, bias=False)
+        self.context.weight.data *= 0.1
+
+    def forward(self, estimate: Tensor, levels: Tensor, context: Tensor) -> Tensor:  # type: ignore[override]
+        return self.decide(self.features(estimate, levels) + self.context(context))
+
+    def load_apg(self, model: bytes, inputs: dict[str, Tensor]) -> None:
+        """Start from an exported APG. Its normalisations were folded away, and are set afresh on these inputs."""
+        stored = {
+            value.name.removesuffix(".half"): torch.tensor(numpy_helper.to_array(value)).float()
+            for value in onnx.load_from_string(model).graph.initializer
+        }
+        self.load_state_dict(stored, strict=False)
+        hooks, layers = [], list(self.named_modules())
+        for (name, convolution), (_, norm) in zip(layers, layers[1:], strict=False):
+            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                lengths = convolution.weight.data.flatten(1).norm(dim=1).clamp(min=1e-6)
+                convolution.weight.data /= lengths[:, None, None, None]
+                norm.weight.data, norm.bias.data = lengths, stored[f"{name}.weight_bias"]
+                hooks.append(norm.register_forward_pre_hook(_adopt_statistics))
+        with torch.no_grad():
+            self.eval()(**inputs)
+        for hook in hooks:
+            hook.remove()
+
+
+def _adopt_statistics(norm: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
+    """Give a normalisation that has none the statistics of its input, and leave what it computes as it is."""
+    variance, mean = torch.var_mean(inputs[0], dim=(0, 2, 3))
+    norm.bias.data += norm.weight.data * mean
+    norm.weight.data *= (variance + norm.eps).sqrt()
+    norm.running_mean, norm.running_var = mean, variance
+
+
+class _Episode:
+    """One view, first under tracks that are made up, and then under those that the tracker's own answers give."""
+
+    def __init__(self, view: View, samples: float, geometry: Geometry, rng: np.random.Generator) -> None:
+        self._geometry, self._rng = geometry, rng
+        self.labels, self.weights = labels_for(view.faces[:, :4], samples, geometry, view.faces[:, 4])
+        self.weights *= ~geometry.cells_under(view.unsure[:, :4].clip(0).astype(int)) | (self.labels[-1] > 0)
+        self.looks = int(rng.integers(1, 4))
+        self._truth: Floats = split_cells(view.picture) @ ANALYSIS.T
+        self._room = shrink(view.room, CELL) * rng.normal(1, 0.01) + rng.normal(0, 0.005, geometry.grid)
+        self._moving = np.abs(shrink(view.picture, CELL) - self._room).max(axis=0) > 0.04
+        self._moving |= grown(self.labels[-1] > 0, 3) & (rng.random() < 0.6)
+        self._remembered = np.full(geometry.grid, rng.random() < (0.8 if view.room_is_empty else 0.15))
+        self._remembered &= ~self._blob(0.3) & ~(np.roll(self._moving, rng.integers(-3, 4), 1) & (rng.random() < 0.25))
+        self._sight = rng.choice(4) if rng.random() < 0.2 else None  # the level of a scene or a person that is new
+
+        followed = view.faces[rng.random(len(view.faces)) < (0.6 if self._sight is None else 0.25)]
+        self.tracks = [
+            Track((f[1::-1] + f[3:1:-1]) / 2 / CELL, (f[3:1:-1] - f[1::-1]) / CELL, f[4] / np.array(PITCHES[1:]) / 14)
+            for f in followed[followed[:, 4] > 9]
+        ]
+        places = np.argwhere(self._moving | (rng.random(geometry.grid) < 0.05))
+        for place in places[rng.integers(len(places), size=rng.choice(3, p=[0.5, 0.35, 0.15]))]:
+            width = log_uniform(rng, 12, 60 if rng.random() < 0.8 else 130)
+            self.tracks.append(Track(place + 0.5, np.array([1.2, 1]) * width / CELL, width / np.array(PITCHES[1:]) / 14))
+
+    def _blob(self, chance: float) -> Bools:
+        rng, grid = self._rng, self._geometry.grid
+        return Track(rng.uniform(0, grid), rng.uniform(3, 16, 2), np.zeros(0)).cells(grid) & (rng.random() < chance)
+
+    def _levels(self) -> Floats:
+        """For each cell, its level; the fraction is how many of the next level's planes it has."""
+        rng, geometry = self._rng, self._geometry
+        blocks = geometry.rows, geometry.columns
+        moving = grown(self._moving, int(rng.integers(2))) | self._blob(0.3) | (rng.random() < 0.1)
+        burst = enlarge((rng.uniform(2.7, 3.8) + rng.normal(0, 0.35, blocks)).clip(2, 4), 4)
+        levels = np.where(moving, burst, enlarge(rng.uniform(rng.uniform(3, 5.5), 6, blocks).clip(0, 5), 4))
+        if self._sight is not None:
+            new = enlarge(shrink(moving, 4) > 0, 4) | (rng.random() < 0.6)
+            levels = np.where(new, self._sight, levels)
+        return np.asarray(levels)
+
+    def inputs(self) -> dict[str, Floats]:
+        """As a tick would give them. A track lags behind its target, and now and then loses it."""
+        rng, geometry, levels = self._rng, self._geometry, self._levels()
+        dark, tracked = np.zeros((2, *geometry.grid), bool)
+        for track in self.tracks:
+            track.centre = track.centre + rng.normal(0, rng.choice([0.3, 0.7, 1.6], p=[0.5, 0.35, 0.15]), 2)
+            track.size = track.size * rng.lognormal(0.05, 0.17) * rng.lognormal(0, 0.08, 2)
+            near = track.cells(geometry.grid, rng.choice(2))
+            levels[near] = np.minimum(levels[near], track.level)
+            tracked |= track.cells(geometry.grid)
+            dark |= track.darkness(geometry.grid) & (rng.random() < 0.75)
+        levels = cell_list(levels)
+        measured = Coefficients(~cell_list(dark), len(self._truth))
+        measured.levels = np.ceil(levels).astype(np.int8)
+        reach = np.interp(levels, [MEANS, 3, 4, FINEST_LEVEL], [0.5, 1.5, 4.3, 6])[..., None]
+        known = (reach >= _PLANE_ORDER) & (np.maximum(measured.levels, MEANS)[..., None] >= PLANE_LEVELS)
+        noise = rng.standard_normal(self._truth.shape, np.float32) * np.float32(log_uniform(rng, 0.015, 0.09))
+        measured.coefficients = (self._truth + noise) * known
+        means = measured.coefficients[..., 0]
+        for level, pool in ((0, 16), (1, 4)):
+            own = ((measured.levels == level) & measured.usable).reshape(-1, pool)
+            pooled = (means.reshape(len(means), -1, pool) * own).sum(axis=-1) / own.sum(axis=-1).clip(1)
+            means[...] = np.where(measured.levels == level, pooled.repeat(pool, axis=-1).reshape(means.shape), means)
+        difference = np.abs(geometry.cell_map(means) / CELL - self._room).max(axis=0)
+        context = context_input(difference, self._remembered & ~dark, tracked)
+        return apg_inputs(measured, geometry, 1.0) | {"context": context}
+
+    def advance(self, chances: Floats) -> None:
+        self.looks -= 1
+        self.tracks = [Track(s.centre, s.size, s.unsafe) for s in sightings(chances) if s.chance > 0.3]
+        self._sight = None if self._sight is None or self._sight == 3 else self._sight + 1
+
+
+class Episodes:
+    """Far more views than one batch, so that consecutive steps do not see the same ones."""
+
+    def __init__(self, people: People, samples: float, geometry: Geometry, rng: np.random.Generator) -> None:
+        self._fresh = lambda: _Episode(people.view(geometry, rng), samples, geometry, rng)
+        self._pool, self._rng = [self._fresh() for _ in range(16 * _BATCH)], rng
+
+    def batch(self) -> tuple[list[int], dict[str, Tensor]]:
+        """Some episodes' places, and their inputs."""
+        places = self._rng.choice(len(self._pool), _BATCH, replace=False).tolist()
+        views = [self._pool[place].inputs() for place in places]
+        return places, {name: tensor(np.stack([view[name] for view in views])) for name in views[0]}
+
+    def lesson(self, tracker: Tracker) -> Lesson:
+        def lesson() -> dict[str, Tensor]:
+            places, inputs = self.batch()
+            with autocast():
+                logits = tracker(**inputs)
+            episodes = [self._pool[place] for place in places]
+            for place, episode, chances in zip(places, episodes, logits.detach().sigmoid().cpu().numpy(), strict=True):
+                if episode.looks > 1:
+                    episode.advance(chances)
+                else:
+                    self._pool[place] = self._fresh()
+            labels = tensor(np.stack([episode.labels for episode in episodes]))
+            weights = tensor(np.stack([episode.weights[None] for episode in episodes]))
+            return {"tracker": functional.binary_cross_entropy_with_logits(logits, labels, weights)}
+
+        return lesson

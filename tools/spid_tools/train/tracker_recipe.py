@@ -1,0 +1,46 @@
+"""The recipe that adds a tracker to a `face` bundle."""
+
+import numpy as np
+import torch
+
+from spid.bundles.loading import MANIFEST, bundle_folder, read_manifest, read_model
+from spid.bundles.manifests import LadderManifest, Thresholds
+from spid.core.errors import InputError
+from spid_tools.datasets import DataFolder
+from spid_tools.train.export import export_network, ladder_examples
+from spid_tools.train.fitting import DEVICE, RANK, fit
+from spid_tools.train.people import People
+from spid_tools.train.recipe import Run
+from spid_tools.train.targets import FACE_SAMPLES
+from spid_tools.train.tracker import Episodes, Tracker
+
+_STEPS = 8000
+_THRESHOLDS = Thresholds(hold=(0.15, 0.15, 0.15, 0.1, 0.1), fill=0.4, late=0.8)
+_CREDIT = (
+    "WIDER FACE, CelebA, and model-labelled photos of actions, things, houses and rooms. Most of these allow "
+    "non-commercial research only, and so does this bundle."
+)
+
+
+def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
+    """Train a tracker from the APG of the bundle in the run's folder, or else of `face`, and write them together."""
+    base = run.out if (run.out / MANIFEST).exists() else bundle_folder("face")
+    if not isinstance(manifest := read_manifest(base), LadderManifest) or manifest.targets != ["face"]:
+        raise InputError(f"{base} is not a ladder bundle for faces; change --out")
+    models = {role: read_model(base / entry.file) for role, entry in manifest.networks.items()}
+    people = People(data)
+    with run.working():
+        torch.manual_seed(run.seed)
+        tracker, checkpoint = Tracker().to(DEVICE), run.work / "tracker.pt"
+
+        def episodes(rng: np.random.Generator) -> Episodes:
+            return Episodes(people, FACE_SAMPLES, run.geometry, rng)
+
+        if not checkpoint.exists():
+            tracker.load_apg(models["apg"], episodes(np.random.default_rng(run.seed)).batch()[1])
+        fit(tracker, lambda rng: episodes(rng).lesson(tracker), checkpoint, steps=steps or _STEPS, rate=5e-4, seed=run.seed)
+        if RANK == 0:
+            manifest = manifest.model_copy(update={"name": run.name, "tracker": _THRESHOLDS})
+            examples = ladder_examples(manifest.view)
+            models["tracker"] = export_network("tracker", tracker, manifest.signatures["tracker"], examples, 0.1)
+            run.write(manifest, models, _CREDIT)
