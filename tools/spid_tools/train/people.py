@@ -154,7 +154,7 @@ class _Stage:
 
         cover, top = warped(_outline(subject, image) if cut_out else Image.new("L", image.size, 255)), warped(image)
         if cut_out:
-            top = top.point((np.arange(256) * log_uniform(rng, 0.35, 1.2)).clip(0, 255).astype(int).tolist() * 3)
+            top = top.point((np.arange(256) * log_uniform(rng, 0.55, 1.25)).clip(0, 255).astype(int).tolist() * 3)
         else:
             self.room = Image.composite(warped(subject.room) if subject.room else top, self.room, cover)
         self.picture = Image.composite(top, self.picture, cover)
