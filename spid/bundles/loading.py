@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
@@ -24,12 +24,14 @@ class Bundle[Kind: Manifest]:
     Attributes:
         manifest, networks: The first bundle's, which makes the picture.
         apgs: Every bundle's APG with its manifest. `none` is `face` without any.
+        trackers: By their place in `apgs`, those of the bundles that have an APG for ticks too.
     """
 
     name: str
     manifest: Kind
     networks: dict[str, Network]
     apgs: Sequence[tuple[Network, Kind]]
+    trackers: Mapping[int, Network] = field(default_factory=dict)
 
     @property
     def targets(self) -> list[str]:
@@ -40,7 +42,7 @@ class Bundle[Kind: Manifest]:
     @property
     def provider(self) -> str:
         """What the networks really run on."""
-        networks = [*self.networks.values(), *(apg for apg, _ in self.apgs)]
+        networks = [*self.networks.values(), *(apg for apg, _ in self.apgs), *self.trackers.values()]
         return "+".join(sorted({network.provider for network in networks}))
 
 
@@ -82,11 +84,13 @@ def load_bundle(model: str, runtime: Runtime) -> Bundle[Manifest]:
         raise InputError(f"{parts[0][0]} and {others[0]} show different patterns; combine bundles of one policy")
     if len(parts) > 1 and "apg" not in first.signatures:
         raise InputError("task bundles cannot be combined, for their readings would add up; name one")
+    hiding = [(own, manifest) for part, own, manifest in parts if part != "none" and "apg" in manifest.signatures]
     return Bundle(
         "+".join("none" if part == "none" else manifest.name for part, _, manifest in parts),
         first,
-        {role: _load(role, folder, first, runtime) for role in first.signatures if role != "apg"},
-        [(_load("apg", own, m, runtime), m) for part, own, m in parts if part != "none" and "apg" in m.signatures],
+        {role: _load(role, folder, first, runtime) for role in first.signatures if role not in ("apg", "tracker")},
+        [(_load("apg", own, m, runtime), m) for own, m in hiding],
+        {n: _load("tracker", own, m, runtime) for n, (own, m) in enumerate(hiding) if "tracker" in m.signatures},
     )
 
 

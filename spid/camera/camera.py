@@ -10,11 +10,11 @@ from typing import Any, Self
 import structlog
 
 from spid.bundles.loading import load_bundle
+from spid.bundles.manifests import LadderManifest
 from spid.camera.assembly import make_calibrator, open_gate
 from spid.client.wire import Frame
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause
-from spid.core.tuning import TUNING
 from spid.policies.base import Develop, Policy
 from spid.policies.registry import is_real_valued, make_policy
 from spid.privacy.gate import library_for
@@ -52,7 +52,7 @@ class Camera:
         self._policy = policy(self.bundle) if policy else make_policy(self.bundle, config, vendors.simulated)
         self._soft = vendors.soft_optics if is_real_valued(config, vendors.simulated) else None
         self.check(config)
-        self._began_s, self._scene_start_s = 0.0, vendors.scene_start_s
+        self._scene_start_s, self._is_still = vendors.scene_start_s, vendors.scene_is_still
         self._failures: list[Cause] = []
         stored = None
         if config.calibration.file or not vendors.simulated:
@@ -68,6 +68,7 @@ class Camera:
                     brightest, self.devices.daq.abilities.ranges_v, config.daq.clip_v
                 )
             self.devices.set_calibration(self.calibration)
+            self._in_force, self._for_ticks = self.calibration, self.calibration.for_ticks()
         except BaseException:
             self.devices.close()
             raise
@@ -76,7 +77,7 @@ class Camera:
 
     def start_afresh(self) -> None:
         """Forget the scene."""
-        self._gate, self._still = open_gate(self.devices), False
+        self._gate = open_gate(self.devices)
 
     def check(self, config: Config) -> None:
         """Make sure that this camera could take frames after a `change` to these settings. Any thread may call this.
@@ -131,29 +132,31 @@ class Camera:
     def expose(self) -> Callable[[], Frame]:
         """As `take`, but the result makes the picture, which another thread may do during the next exposure."""
         seq, self.seq = self.seq, self.seq + 1
-        self._began_s = self.devices.clock.now()
+        tick = isinstance(self.bundle.manifest, LadderManifest) and not self._is_still()
         try:
             if not self._working:
                 self.devices.connect()
-                self.devices.set_timing(self.calibration.timing)
+                self.devices.set_timing(self._in_force.timing)
                 self.halt()
             self._working = False
+            if (wanted := self._for_ticks if tick else self.calibration) is not self._in_force:
+                self.devices.set_calibration(wanted)
+                self._in_force = wanted
             self.devices.dmd.check_temperatures()
             expose = partial(self._policy.expose, config=self.config)
-            develop, record = self._gate.expose(self.bundle, self.config, expose, self._soft)
+            develop, record = self._gate.expose(self.bundle, self.config, expose, self._soft, tick)
         except CaptureError as error:
             if error.cause == Cause.DMD:
                 self.devices.forget_dmd()
             self._count(seq, error)
             raise
-        self._working, self._still = True, record.outcome.still
+        self._working = True
         self.late_targets += record.outcome.late
         return partial(self._develop, seq, develop, record, self._scene_start_s())
 
     def halt(self) -> None:
         """Darken the DMD. The next frame proves the mask, and measures everything afresh."""
         self._gate.halt()
-        self._still = False
 
     def _develop(self, seq: int, develop: Develop, record: FrameRecord, scene_start_s: float | None) -> Frame:
         try:
@@ -170,10 +173,8 @@ class Camera:
 
     @property
     def rest_s(self) -> float:
-        """How long to rest before the next frame. It grows while frames keep failing, and a still scene has some."""
-        if not self._working:
-            return _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
-        return max(self._began_s + TUNING.still_period_s - self.devices.clock.now(), 0) if self._still else 0
+        """How long to rest before the next frame. It grows while frames keep failing."""
+        return 0 if self._working else _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
 
     @property
     def model_is_broken(self) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spid.core.arrays import Bools, Bytes, Floats
+from spid.core.arrays import Bools, Bytes, Floats, Ints
 
 CELL = 8  # pixels across a cell
 BLOCK = 32  # pixels across a block
@@ -89,6 +89,19 @@ class Geometry:
         """These cells, `[block, cell]`, and those within `reach` of them."""
         return cell_list(grown(self.cell_map(cells), reach))
 
+    def highest(self, values: NDArray[Any], reach: int) -> NDArray[Any]:
+        """For each cell, `[block, cell]`, the highest of the values within `reach` of it."""
+        return cell_list(highest_near(self.cell_map(values), reach))
+
+    def count_beside(self, blocks: Bools) -> Ints:
+        """For each block, how many of these there are among it and its eight neighbours."""
+        down, across = (np.abs(np.subtract.outer(np.arange(n), np.arange(n))) <= 1 for n in (self.rows, self.columns))
+        return np.asarray(down @ blocks.reshape(self.rows, -1).astype(int) @ across).ravel()
+
+    def beside(self, blocks: Bools) -> Bools:
+        """These blocks and their neighbours."""
+        return self.count_beside(blocks) > 0
+
     def cells_under(self, boxes: Iterable[Sequence[int]], cell: int = CELL) -> Bools:
         """The map of cells that any of the pixel boxes `(x1, y1, x2, y2)` touches, with cells of so many pixels."""
         touched = np.zeros(self.grid, bool)
@@ -142,10 +155,24 @@ def without_loners(cells: Bools) -> Bools:
     return np.asarray(cells & (cells.sum(axis=1, keepdims=True) > 1))
 
 
+def highest_near(values: NDArray[Any], reach: int) -> NDArray[Any]:
+    """A map, with each place raised to the highest within `reach` of it."""
+    for _ in range(2):
+        source, values = values.T, values.T.copy()
+        for step in range(1, reach + 1):
+            np.maximum(values[step:], source[:-step], out=values[step:])
+            np.maximum(values[:-step], source[step:], out=values[:-step])
+    return values
+
+
 def grown(places: Bools, reach: int) -> Bools:
     """A map, with every place that is within `reach` of a true one made true."""
-    down, across = (np.abs(np.subtract.outer(np.arange(n), np.arange(n))) <= reach for n in places.shape)
-    return np.asarray(down @ places @ across)
+    return highest_near(places, reach)
+
+
+def luma_of(channels: Floats) -> Floats:
+    """The grey of one channel or of three, which are the first axis."""
+    return channels[0] if len(channels) == 1 else np.tensordot(LUMA, channels, 1)
 
 
 def as_image(picture: NDArray[Any]) -> Bytes:

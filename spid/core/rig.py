@@ -58,7 +58,7 @@ class Readings:
     values: Floats  # [channel, pattern]
     variance: Floats  # [pattern], of the noise in their luma
 
-    def __getitem__(self, patterns: slice | Ints) -> Readings:
+    def __getitem__(self, patterns: slice | Ints | Bools) -> Readings:
         return Readings(self.values[:, patterns], self.variance[patterns])
 
     def interleaved(self, others: Readings, places: Bools) -> Readings:

@@ -1,7 +1,8 @@
 """The ladder policy: go from coarse to fine as far as the gate's limits allow, where that buys the most picture."""
 
+from collections.abc import Callable
 from functools import partial
-from itertools import count
+from typing import cast
 
 import numpy as np
 
@@ -13,12 +14,32 @@ from spid.core.geometry import CELLS, blocked
 from spid.core.rig import Library
 from spid.core.tuning import TUNING
 from spid.policies.base import Develop
-from spid.policies.pacing import pace, rechecks
+from spid.policies.burst import burst_gain, plan_burst
 from spid.policies.spending import choose, least_needed, markup_for, worth_in_noise
-from spid.privacy.access import LadderAccess
+from spid.privacy.ladder_access import LadderAccess
 from spid.sensing.coding import CodedOrder
 from spid.sensing.orders import MEANS, Order
+from spid.sensing.picture import RunningPicture
 from spid.sensing.planes import FREQUENCIES
+
+
+def _patterns_in(access: LadderAccess, seconds: float) -> int:
+    return round(seconds / access.pattern_s)
+
+
+def _play(access: LadderAccess, plan: Callable[[int], Order], budget: int, tail_of: Callable[[Order], Bools]) -> None:
+    """Measure the order that `plan` gives for a budget, less what the mask's checks rule out, and cut down to fit."""
+    room = access.room()
+    budget = max(min(room, budget), 0)
+    while True:
+        order = plan(budget)
+        if not access.can_mask:
+            order = order.only((order.cells == access.measured.usable).all(axis=1, keepdims=True))
+        order = order.only(~access.sitting_out(order)[:, None])
+        tail = tail_of(order)
+        if (patterns := sum(len(CodedOrder(order.only(part)).shapes) for part in (~tail, tail))) <= room:
+            return access.measure(order, tail)
+        budget = max(min(budget, patterns) - (patterns - room) - CELLS, 0)
 
 
 class Ladder:
@@ -34,38 +55,34 @@ class Ladder:
         """Any valid configuration will do."""
 
     def expose(self, access: LadderAccess, config: Config) -> Develop:
-        for number in count(1):
-            patterns, rounds = pace(access, config.budget, self._rounds)
-            if number > rounds:
-                break
-            # A smaller frame has no use for planes that are finer than its pixels.
-            skip = (config.cell <= FREQUENCIES) | access.playing
-            checks = rechecks(access) if number == 1 and access.kept.any() else None
-            access.measure(*self._plan(access, patterns - access.spent, markup_for(number, rounds), skip, checks))
+        unwanted = config.cell <= FREQUENCIES  # a smaller frame has no use for planes that are finer than its pixels
+        if access.is_tick:
+            self._burst(access, unwanted)
+        else:
+            for number in range(1, self._rounds + 1):
+                self._round(access, markup_for(number, self._rounds), unwanted | access.playing)
         return partial(self.reconstruct, access)
 
-    def _plan(
-        self, access: LadderAccess, left: int, markup: float, skip: Bools, checks: Order | None
-    ) -> tuple[Order, Bools]:
-        """A round's order, and the tail of it that may play while the next round is decided."""
-        measured, limits, room, gridded = access.measured, access.limits, access.room(), access.geometry.gridded
+    def _errors(self, access: LadderAccess) -> Floats:
+        """`[block, cell, plane]`: the squared error that the planner expects of each unmeasured coefficient."""
+        measured, gridded = access.measured, access.geometry.gridded
+        log_gain = self._networks["planner"](coefficients=gridded(measured.luma), noise=gridded(measured.noise))
+        return blocked(np.exp(log_gain.clip(-30, 10)))
+
+    def _round(self, access: LadderAccess, markup: float, skip: Bools) -> None:
+        """Climb a rung. The end of the order plays while the next is decided."""
+        measured = access.measured
         gain: Floats = (~measured.known).astype(np.float32)
-        if checks:
-            limits = limits * ~access.kept[:, None]
-        elif measured.levels.max() >= MEANS:
-            log_gain = self._networks["planner"](coefficients=gridded(measured.luma), noise=gridded(measured.noise))
-            gain = worth_in_noise(measured, blocked(np.exp(log_gain.clip(-30, 10))))
-        budget = max(min(room, left), 0)
-        while True:
-            order = choose(measured, limits, access.risk, gain, budget, markup, skip)
-            order = order.with_blocks_of(checks) if checks and budget else order
-            if not access.can_mask:
-                order = order.only((order.cells == measured.usable).all(axis=1, keepdims=True))
-            order = order.only(~access.sitting_out(order)[:, None])
-            tail = least_needed(order, gain, round(TUNING.thinking_s / access.pattern_s))
-            if (patterns := sum(len(CodedOrder(order.only(part)).shapes) for part in (~tail, tail))) <= room:
-                return order, tail
-            budget = max(min(budget, patterns) - (patterns - room) - CELLS, 0)
+        if measured.levels.max() >= MEANS:
+            gain = worth_in_noise(measured, self._errors(access))
+        plan = partial(choose, measured, access.limits, access.risk, gain, markup=markup, skip=skip)
+        _play(access, plan, access.room(), partial(least_needed, gain=gain, patterns=_patterns_in(access, TUNING.thinking_s)))
+
+    def _burst(self, access: LadderAccess, skip: Bools) -> None:
+        picture = cast(RunningPicture, access.measured)
+        gain = burst_gain(picture, self._errors(access)) * ~skip
+        budget = max(_patterns_in(access, TUNING.tick_display_s), TUNING.least_tick) - access.spent
+        _play(access, partial(plan_burst, picture, access.limits, gain), budget, lambda order: order.planes & False)
 
     def reconstruct(self, access: LadderAccess) -> Floats:
         """The picture of what was measured. This runs once the frame has ended, and its last readings are in."""

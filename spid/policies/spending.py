@@ -6,7 +6,7 @@ from spid.core.arrays import Bools, Floats, Ints
 from spid.core.geometry import CELLS
 from spid.core.tuning import TUNING
 from spid.privacy.targets import safe_levels
-from spid.sensing.measurements import Measurements
+from spid.sensing.measurements import Coefficients
 from spid.sensing.orders import Order
 from spid.sensing.planes import PLANE_LEVELS, PLANES, codes_for
 
@@ -43,7 +43,7 @@ def _better_of_pairs(worth: Floats) -> tuple[Bools, Floats]:
     return worth > rivals, np.maximum(worth, rivals)
 
 
-def worth_in_noise(measured: Measurements, error: Floats) -> Floats:
+def worth_in_noise(measured: Coefficients, error: Floats) -> Floats:
     """The `gain` for `choose`, given the squared `error` of each unmeasured coefficient."""
     fresh = measured.fresh_variance[:, None]
     gain: Floats = error**2 / (error + fresh + _LEAST_GAIN) + _LEAST_GAIN
@@ -56,7 +56,7 @@ def worth_in_noise(measured: Measurements, error: Floats) -> Floats:
 
 
 def choose(
-    measured: Measurements,
+    measured: Coefficients,
     limits: Ints,
     risk: Floats,
     gain: Floats,
@@ -99,14 +99,19 @@ def choose(
 
     blocks = np.arange(len(limits))
     best = (profits.sum(axis=-1) - price * TUNING.block_patterns * ~_COARSE).argmax(axis=1)
-    wanted, cost = profits[blocks, best] > 0, costs[blocks, best]
+    planes = best_within(gains[blocks, best], costs[blocks, best], profits[blocks, best] > 0, budget)
+    return Order(cells[blocks, best] & planes.any(axis=1)[:, None], planes, _OPTION_LEVELS[best])
+
+
+def best_within(gains: Floats, cost: Ints, wanted: Bools, budget: int) -> Bools:
+    """`[block, plane]`: the `wanted` planes that gain the most for their block's `cost` in patterns, up to a budget."""
     candidates = np.flatnonzero(wanted)
-    ranked = candidates[np.argsort(-(gains[blocks, best] / cost[:, None]).ravel()[candidates], kind="stable")]
+    ranked = candidates[np.argsort(-(gains / cost[:, None]).ravel()[candidates], kind="stable")]
     opens_block = np.zeros(len(ranked), int)
     opens_block[np.unique(ranked // PLANES, return_index=True)[1]] = TUNING.block_patterns
     planes = np.zeros_like(wanted)
     planes.flat[ranked[np.cumsum(cost[ranked // PLANES] + opens_block) <= budget]] = True
-    return Order(cells[blocks, best] & planes.any(axis=1)[:, None], planes, _OPTION_LEVELS[best])
+    return planes
 
 
 def least_needed(order: Order, gain: Floats, patterns: int) -> Bools:

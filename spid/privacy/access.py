@@ -3,7 +3,6 @@
 Nothing else reaches the mirrors, and no kind can light a never-capture zone.
 """
 
-from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
@@ -11,26 +10,11 @@ import numpy as np
 from spid.core.arrays import Bools, Floats, Ints, read_only
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import CELL, any_of, cell_list, enlarge, shrink, without_loners
-from spid.core.rig import ALL_ON, Pending, Readings, Rig, room_for
-from spid.privacy.limits import Limits
+from spid.core.geometry import CELL, cell_list, enlarge, shrink
+from spid.core.rig import ALL_ON, Readings, Rig, room_for
+from spid.privacy.limits import Outcome
 from spid.privacy.mask import MaskGuard
-from spid.sensing.coding import CodedOrder
-from spid.sensing.measurements import Measurements
-from spid.sensing.orders import Order
 from spid.sensing.sampling import OPEN, Bases, Segment, SoftOptics
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a frame's measuring leaves for redaction to do. Cells are `[block, cell]`."""
-
-    filled: Bools
-    masked: Bools  # for the header
-    blurred: Bools
-    late: bool = False  # a new target was recognised only after too much of it had been measured
-    still: bool = False  # nothing has changed since the last frame
-    soft_patterns: int = 0  # those that did not go through the rig
 
 
 class _Latch:
@@ -88,117 +72,14 @@ class Access:
         self._latch.error = CaptureError(Cause.POLICY, "the policy went on after its frame had ended")
         return outcome
 
+    def abandon(self) -> None:
+        """The gate's call when the frame is lost."""
+
     def _finish(self) -> Outcome:
         return Outcome(~self.unzoned, ~self.unzoned, np.zeros_like(self.unzoned))
 
     def _refuse(self, what: str) -> NoReturn:
         raise CaptureError(Cause.POLICY, f"the gate refused the policy, which asked for {what}; report this as a bug")
-
-
-class LadderAccess(Access):
-    """Measures by orders, each within the limits. The gate turns them into patterns, and decodes their readings.
-
-    So the APGs see what was really measured, whatever the policy does.
-    """
-
-    def __init__(self, mask: MaskGuard, config: Config, limits: Limits, rounds: int, reuse: bool) -> None:
-        super().__init__(mask, config)
-        self._limits, self._full_rounds, self._rounds = limits, rounds, 0
-        self._playing: list[tuple[CodedOrder, Pending, Ints]] = []
-        history = limits.history
-        unread, sums = any_of(history.blackout), mask.survey()
-        history.begin(sums, ~unread)
-        mask.avoid(cut := any_of(history.blackout))
-        usable = without_loners(self.unzoned & ~(history.blackout if mask.can_mask() else cut[:, None]))
-        if (again := np.flatnonzero(any_of(usable) & (cut | unread))).size:
-            readings = mask.show(usable, np.full_like(again, ALL_ON), again)
-            sums.values[:, again], sums.variance[again] = readings.values, readings.variance
-        limits.begin(usable, sums, config, config.budget * self.pattern_s, reuse)
-        self._measured = limits.measured  # which outlasts the start of the next frame
-
-    @property
-    def measured(self) -> Measurements:
-        """What is known so far, to read."""
-        return self._measured.read_only()
-
-    @property
-    def limits(self) -> Ints:
-        """`[block, cell]`: the finest level that the next order may show on each cell."""
-        return read_only(self._limits.finest)
-
-    @property
-    def risk(self) -> Floats:
-        """`[block, cell, level - 1]`: 1 or more for the levels that a target is likely to rule out."""
-        return read_only(self._limits.risk)
-
-    @property
-    def kept(self) -> Bools:
-        """`[block]`: those whose measurements come from the last frame."""
-        return read_only(self._limits.reuse.kept)
-
-    @property
-    def expired(self) -> Bools:
-        """`[block]`: those that are measured again because of their age."""
-        return read_only(self._limits.reuse.expired)
-
-    @property
-    def renewed(self) -> Bools:
-        """`[block]`: those that this frame measures from level 0."""
-        return ~self.kept | (self._measured.restarts > 0)
-
-    @property
-    def playing(self) -> Bools | bool:
-        """`[block, cell, plane]`: the coefficients whose readings are still to come."""
-        return self._playing[0][0].order.measured if self._playing else False
-
-    def sitting_out(self, order: Order) -> Bools:
-        """`[block]`: the one, if any, that should wait a round to be the mask's witness. That saves a second mask."""
-        with self._latch:
-            return self._mask.sitting_out(order.cells, order.patterns)
-
-    def measure(self, order: Order, tail: Bools | bool = False) -> None:
-        """Play one round, and set new limits by what it finds. The `tail`, `[block, plane]`, plays on meanwhile.
-
-        Raises:
-            CaptureError: If the order goes beyond the limits or the frame's patterns, or the rig fails.
-        """
-        with self._latch:
-            # A copy, so that what is checked is what plays.
-            order = Order(order.cells.astype(bool), order.planes.astype(bool), order.levels.astype(int))
-            if objection := self._limits.objection(order := order.only(True)):
-                self._refuse(objection)
-            parts = CodedOrder(order.only(~np.asarray(tail, bool))), CodedOrder(order.only(tail))
-            if (count := sum(len(part.shapes) for part in parts)) > self.room():
-                self._refuse("more patterns than the rate allows")
-            started = self._start(order, *parts) if count else []
-            due, self._playing = self._playing + started[:1], started[1:]
-            self._rounds += 1
-            self._absorb(due)
-            # A first round that finds everything as it was gives the APGs nothing new.
-            self._limits.review(always=bool(due) and (self._rounds > 1 or bool(self.renewed.any())))
-
-    def _start(self, order: Order, lead: CodedOrder, tail: CodedOrder) -> list[tuple[CodedOrder, Pending, Ints]]:
-        limits = self._limits
-        limits.note_shown(order)
-        shapes, blocks = np.concatenate([lead.shapes, tail.shapes]), np.concatenate([lead.blocks, tail.blocks])
-        pending = self._mask.start(
-            order.cells, shapes, blocks, len(lead.shapes), limits.needs_no_mask(order, self.unzoned)
-        )
-        restarts = limits.measured.restarts.copy()
-        return [(part, own, restarts) for part, own in zip((lead, tail), pending, strict=True) if len(part.shapes)]
-
-    def _absorb(self, parts: list[tuple[CodedOrder, Pending, Ints]]) -> None:
-        for coded, pending, restarts in parts:
-            self._limits.absorb(coded, pending(), restarts)
-
-    def _finish(self) -> Outcome:
-        limits, measured = self._limits, self._measured
-        self._absorb(self._playing)
-        limits.review(always=False)
-        progress = (self._rounds - self.kept.any()) / self._full_rounds
-        targets, late = limits.history.end(limits.targets, measured.levels, progress)
-        filled = targets | ~measured.usable
-        return Outcome(filled, filled, limits.targets.doubtful(measured.levels), late, not self.renewed.any())
 
 
 class PaperAccess(Access):

@@ -15,10 +15,11 @@ from spid.core.arrays import Bools, Floats, Ints
 from spid.core.config import Config
 from spid.core.geometry import any_of
 from spid.core.rig import Library, Rig
-from spid.privacy.access import Access, LadderAccess, PaperAccess, TaskAccess
-from spid.privacy.limits import Limits
+from spid.privacy.access import Access, PaperAccess, TaskAccess
+from spid.privacy.ladder_access import LadderAccess
 from spid.privacy.mask import MaskGuard
 from spid.privacy.redaction import FrameRecord
+from spid.privacy.scene import SceneMemory
 from spid.sensing.coding import ladder_shapes
 from spid.sensing.sampling import SoftOptics
 
@@ -33,8 +34,7 @@ class Gate:
 
     def __init__(self, rig: Rig) -> None:
         self._rig, self._mask = rig, MaskGuard(rig)
-        self._limits: Limits | None = None
-        self._unbroken = False  # the last frame passed every check, so its readings may be used again
+        self._scene: SceneMemory | None = None
 
     def flash(self, on: Bools, blocks: Ints) -> Floats:
         """For calibration: the volts, `[input, pattern]`, with each block in turn wholly on, or else with none."""
@@ -52,36 +52,43 @@ class Gate:
     def halt(self) -> None:
         """Darken the DMD, and trust neither its mask nor the last frame's readings. What is known of targets stays."""
         self._rig.halt()
-        self._mask, self._unbroken = MaskGuard(self._rig), False
+        self._mask = MaskGuard(self._rig)
+        if self._scene:
+            self._scene.wipe()
 
     def expose[Result](
-        self, bundle: Bundle[Manifest], config: Config, policy: Callable[[Any], Result], soft: SoftOptics | None = None
+        self, bundle: Bundle[Manifest], config: Config, policy: Callable[[Any], Result], soft: SoftOptics | None = None, tick: bool = False,
     ) -> tuple[Result, FrameRecord]:
         """Give the `policy` its kind of `Access` for one frame. Give its result, and what redaction must know.
+
+        A ladder bundle's frame is a `tick`, or else a finished picture.
 
         Raises:
             CaptureError: If the policy was refused, or a check failed.
         """
+        access = None
         try:
-            open_access = self._prepare(bundle, config, soft)
+            open_access = self._prepare(bundle, config, soft, tick)
             time_ns, start_s = time.time_ns(), self._rig.clock.now()
             result = policy(access := open_access())
             outcome = access.close()
         except BaseException:
+            self._rig.halt()
+            if access:
+                access.abandon()
             self.halt()
             raise
-        self._unbroken = True
         return result, FrameRecord(bundle, config, access.geometry, outcome, access.spent, time_ns, start_s)
 
-    def _prepare(self, bundle: Bundle[Manifest], config: Config, soft: SoftOptics | None) -> Callable[[], Access]:
+    def _prepare(self, bundle: Bundle[Manifest], config: Config, soft: SoftOptics | None, tick: bool) -> Callable[[], Access]:
         """Make the checks that come between frames."""
         rig, mask, manifest = self._rig, self._mask, bundle.manifest
         if isinstance(manifest, LadderManifest):
             ladder = cast(Bundle[LadderManifest], bundle)
-            self._limits = limits = self._limits or Limits(ladder, rig.geometry, rig.flat, rig.clock)
-            mask.avoid(any_of(limits.history.blackout))
+            self._scene = scene = self._scene or SceneMemory(rig.geometry, len(rig.flat))
+            mask.avoid(any_of(scene.dark))
             mask.prove_if_due(config.privacy.proof_interval_s)
-            return lambda: LadderAccess(mask, config, limits, manifest.rounds, self._unbroken)
+            return lambda: LadderAccess(mask, config, ladder, scene, tick)
         if isinstance(manifest, PaperManifest):
             mask.prove_if_due(config.privacy.proof_interval_s)
             return lambda: PaperAccess(mask, config, soft)

@@ -30,6 +30,7 @@ class MaskGuard:
 
     Attributes:
         proved: Whether the last proof passed. It cannot in the dark.
+        avoided: The blocks that no check lights.
     """
 
     def __init__(self, rig: Rig) -> None:
@@ -39,7 +40,7 @@ class MaskGuard:
         self._rows, self._columns = np.divmod(self._blocks, rig.geometry.columns)
         self._chequer = (self._rows + self._columns) % 2 == 0
         self._none = np.zeros(len(self._blocks), bool)
-        self._avoided = self._bright = self._none
+        self.avoided = self._bright = self._none
         self._open = self._none  # wholly open under the mask in force
         self._proved_at = 0.0
         self._witness: int | None = None
@@ -57,7 +58,7 @@ class MaskGuard:
 
     def avoid(self, blocks: Bools) -> None:
         """From now on no check lights these blocks, whose sums read as 0."""
-        self._avoided, self._light, self._bright = blocks, self._light * ~blocks, self._bright & ~blocks
+        self.avoided, self._light, self._bright = blocks, self._light * ~blocks, self._bright & ~blocks
 
     def prove_if_due(self, interval_s: float) -> None:
         """Prove the mask, unless that has been done within this time."""
@@ -99,11 +100,15 @@ class MaskGuard:
     def survey(self) -> Readings:
         """Read every block's sum, which also tells the blocks that are bright enough to be witnesses."""
         readings = self._read_sums(self._open_up)
-        self._light = readings.values.mean(axis=0)
+        self.note_light(readings, ~self._none)
+        return readings
+
+    def note_light(self, sums: Readings, seen: Bools) -> None:
+        """Take in the latest sums of the `seen` blocks."""
+        self._light = np.where(seen, sums.values.mean(axis=0), self._light) * ~self.avoided
         self._bright = self._light > max(
             self._noise() / TUNING.witness_open, TUNING.witness_light * np.sort(self._light)[-2]
         )
-        return readings
 
     def flash(self, on: Bools, blocks: Ints) -> Floats:
         """As `Rig.flash`, under an open mask."""
@@ -206,7 +211,7 @@ class MaskGuard:
         """Open the whole mask, and read the sums of `blocks`."""
         witness, self._witness = self._witness, None
         self._ensure_open()
-        if witness is None or self._avoided[witness]:
+        if witness is None or self.avoided[witness]:
             return self._play_sums(blocks)
         readings = self._play_sums(np.append(witness, blocks))
         if readings.values[:, 0].mean() > TUNING.witness_open * self._light[witness]:
@@ -229,6 +234,6 @@ class MaskGuard:
     def _read_sums(self, read: Callable[[Ints], Readings]) -> Readings:
         """Every block's sum."""
         sums = Readings(np.zeros((len(self.rig.flat), len(self._blocks))), np.zeros(len(self._blocks)))
-        some = read(self._blocks[~self._avoided])
-        sums.values[:, ~self._avoided], sums.variance[~self._avoided] = some.values, some.variance
+        some = read(self._blocks[~self.avoided])
+        sums.values[:, ~self.avoided], sums.variance[~self.avoided] = some.values, some.variance
         return sums

@@ -9,6 +9,7 @@ import numpy as np
 from spid.bundles.loading import Bundle
 from spid.bundles.manifests import LadderManifest, Thresholds
 from spid.core.arrays import Bools, Floats, Ints
+from spid.core.clock import Clock
 from spid.core.geometry import (
     CELL,
     CELLS,
@@ -19,7 +20,7 @@ from spid.core.geometry import (
     enlarge,
 )
 from spid.core.tuning import TUNING
-from spid.sensing.measurements import Coefficients, Measurements
+from spid.sensing.measurements import Coefficients
 from spid.sensing.orders import MEANS
 
 LARGE = 1
@@ -66,11 +67,10 @@ def _hold(geometry: Geometry, odds: Floats, thresholds: Thresholds) -> Floats:
 
 @dataclass(frozen=True)
 class TargetMap:
-    """Each APG's odds that each level is unsafe, `[block, cell, level - 1]`, times `strictness`; and its thresholds."""
+    """Each APG's odds that each level is unsafe, `[block, cell, level - 1]`, times the strictness; and its thresholds."""
 
     geometry: Geometry
     answers: Sequence[tuple[Floats, Thresholds]]
-    strictness: float = 1
 
     def _highest(self, share: Callable[[Floats, Thresholds], Floats]) -> Floats:
         highest = np.zeros((self.geometry.blocks, CELLS, FINEST_LEVEL), np.float32)
@@ -110,10 +110,30 @@ class TargetMap:
         return any_of(late & _passed(levels))
 
 
-def find_targets(
-    bundle: Bundle[LadderManifest], measured: Measurements, geometry: Geometry, flat: Floats, strictness: float
-) -> TargetMap:
-    """Run every APG on what has been measured."""
-    inputs = apg_inputs(measured, geometry, flat[:, ::2, ::2]) if bundle.apgs else {}
-    answers = [(strictness * np.exp(blocked(apg(**inputs)).clip(-30, 30)), m.thresholds) for apg, m in bundle.apgs]
-    return TargetMap(geometry, answers, strictness)
+@dataclass(frozen=True)
+class Finder:
+    """Runs a bundle's APGs; for `ticks`, the tracker in place of any APG that has one."""
+
+    bundle: Bundle[LadderManifest]
+    geometry: Geometry
+    flat: Floats
+    clock: Clock
+    strictness: float
+    ticks: bool
+
+    @property
+    def hides(self) -> bool:
+        """Whether there is any APG."""
+        return bool(self.bundle.apgs)
+
+    def __call__(self, measured: Coefficients, context: Floats | None = None) -> TargetMap:
+        """Look at what has been measured. A tick gives the trackers their `context` too."""
+        inputs, answers = apg_inputs(measured, self.geometry, self.flat[:, ::2, ::2]) if self.hides else {}, []
+        for number, (apg, manifest) in enumerate(self.bundle.apgs):
+            if self.ticks and manifest.tracker and context is not None:
+                logits, thresholds = self.bundle.trackers[number](**inputs, context=context), manifest.tracker
+            else:
+                logits, thresholds = apg(**inputs), manifest.thresholds
+            answers.append((self.strictness * np.exp(blocked(logits).clip(-30, 30)), thresholds))
+        self.clock.charge_decision()
+        return TargetMap(self.geometry, answers)

@@ -116,6 +116,11 @@ class Tracks:
         return self._union(t.darkness(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
 
     @property
+    def expected(self) -> Bools:
+        """Where the targets should be in the next frame."""
+        return self._union(track.cells(self._grid, ahead=1) for track in self._tracks if not track.is_lost)
+
+    @property
     def covered(self) -> Bools:
         """Where the targets were in the last frame."""
         return self._union(track.cells(self._grid) for track in self._tracks if not track.is_lost)

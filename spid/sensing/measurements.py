@@ -1,29 +1,19 @@
 """What one frame has measured so far, and which of its blocks have changed since."""
 
+from collections.abc import Callable
 from copy import copy
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spid.core.arrays import Bools, Floats, Ints, read_only
-from spid.core.geometry import CELL, CELLS, LUMA, any_of
+from spid.core.geometry import CELL, CELLS, any_of, luma_of
 from spid.core.tuning import TUNING
 from spid.sensing.orders import Order
-from spid.sensing.planes import NORMS, PLANE_LEVELS, PLANES, SYNTHESIS
+from spid.sensing.planes import NORMS, PLANES, SYNTHESIS
 
 _HALF_SIZE = SYNTHESIS.T.reshape(PLANES, CELL // 2, 2, CELL // 2, 2).mean(axis=(2, 4)).reshape(PLANES, -1)
-
-
-def changed_sums(
-    new: Floats, old: Floats, variance: Floats, lighting_range: tuple[float, float] = (0, np.inf)
-) -> tuple[Bools, Floats]:
-    """Which blocks' sums, `[channel, block]`, differ by more than noise and the lighting explain; and its factors."""
-    if not new.size:
-        return np.zeros(0, bool), np.ones((len(new), 1), np.float32)
-    lighting = np.median(new.clip(1) / old.clip(1), axis=1, keepdims=True).clip(*lighting_range)
-    return np.abs(new - lighting * old).max(axis=0) > TUNING.block_change + TUNING.change_sigmas * np.sqrt(
-        2 * variance
-    ), lighting
 
 
 class Coefficients:
@@ -48,9 +38,16 @@ class Coefficients:
 
     def read_only(self) -> Self:
         """The same measurements, which cannot be changed through the result."""
-        view = copy(self)
-        vars(view).update({name: read_only(array) for name, array in vars(self).items()})
-        return view
+        return self._with_arrays(read_only)
+
+    def copy(self) -> Self:
+        """The measurements as they are now."""
+        return self._with_arrays(np.copy)
+
+    def _with_arrays(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> Self:
+        other = copy(self)
+        vars(other).update({name: change(own) for name, own in vars(self).items() if isinstance(own, np.ndarray)})
+        return other
 
     @property
     def known(self) -> Bools:
@@ -65,7 +62,7 @@ class Coefficients:
     @property
     def luma(self) -> Floats:
         """`[block, cell, plane]`: the coefficients of the grey picture."""
-        return self.coefficients[0] if len(self.coefficients) == 1 else np.tensordot(LUMA, self.coefficients, 1)
+        return luma_of(self.coefficients)
 
     @property
     def noise(self) -> Floats:
@@ -93,21 +90,6 @@ class Measurements(Coefficients):
         self.restarts = np.zeros(len(usable), int)
         self._quadrant_sums = np.zeros((channels, len(usable), 4), np.float32)
 
-    def take_over(self, other: Measurements, blocks: Bools, lighting: Floats) -> None:
-        """Adopt what an earlier frame knew of these blocks, in a light that has changed by factors, `[channel, 1]`."""
-        self.levels[blocks], self.precision[blocks] = other.levels[blocks], other.precision[blocks]
-        # The old sums stay, so that a slow movement adds up to a change.
-        self.block_sums[:, blocks] = other.block_sums[:, blocks] * lighting
-        self._quadrant_sums[:, blocks] = other._quadrant_sums[:, blocks] * lighting[..., None]
-        self.coefficients[:, blocks] = other.coefficients[:, blocks] * lighting[..., None, None]
-
-    def first_order(self) -> Order:
-        """The block means, which are taken before anything is known."""
-        blocks = len(self.usable)
-        return Order(
-            self.usable, self.usable.any(axis=1, keepdims=True) & (np.arange(PLANES) == 0), np.zeros(blocks, np.int8)
-        )
-
     def absorb(self, order: Order, values: Floats, variance: Floats) -> None:
         """Take in the result of an order.
 
@@ -121,8 +103,8 @@ class Measurements(Coefficients):
         cells, levels = order.cells[blocks], order.levels[blocks]
         self.block_sums[:, blocks[levels == 0]] = values[:, levels == 0, 0]
         self.block_variance[blocks[levels == 0]] = variance[levels == 0]
-        if (coarse := levels == 1).any():
-            self._absorb_quadrants(blocks[coarse], cells[coarse], values[:, coarse, ::4], variance[coarse])
+        rows, quadrants = np.nonzero(any_of((cells & (self.levels[blocks] == 0)).reshape(-1, 4, 4)) & (levels == 1)[:, None])
+        self._quadrant_sums[:, blocks[rows], quadrants] = values[:, rows, 4 * quadrants]
 
         # A coefficient that is measured again becomes the weighted mean of its readings.
         added = (cells & (levels > 1)[:, None]) / np.maximum(variance, 1e-10, dtype=np.float32)[:, None]
@@ -133,21 +115,8 @@ class Measurements(Coefficients):
             old = stored[blocks, :, planes]
             stored[blocks, :, planes] = old + share * (new - old)
 
-        reached = np.minimum(order.levels, (order.planes * PLANE_LEVELS).max(axis=1))
-        self.levels = np.maximum(self.levels, order.cells * reached[:, None]).astype(np.int8)
+        self.levels = np.maximum(self.levels, order.cells * order.reached[:, None]).astype(np.int8)
         self._share_out_pools()
-
-    def _absorb_quadrants(self, blocks: Ints, cells: Bools, sums: Floats, variance: Floats) -> None:
-        """A quadrant that is read again must agree with what is known of it, or else its block starts again."""
-
-        def of_quadrants(flags: Bools) -> Bools:
-            return any_of(flags.reshape(-1, 4, 4))
-
-        limit = TUNING.quadrant_change / NORMS[0] + TUNING.change_sigmas * np.sqrt(2 * variance)
-        differs = np.abs(sums - self._quadrant_sums[:, blocks]).max(axis=0) > limit[:, None]
-        self._restart(blocks[any_of(differs & of_quadrants(cells & (self.levels[blocks] > 0)))])
-        rows, quadrants = np.nonzero(of_quadrants(cells & (self.levels[blocks] == 0)))
-        self._quadrant_sums[:, blocks[rows], quadrants] = sums[:, rows, quadrants]
 
     def _restart(self, blocks: Ints) -> None:
         self.levels[blocks] = self.precision[blocks] = 0

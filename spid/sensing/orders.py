@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from spid.core.arrays import Bools, Ints
-from spid.sensing.planes import QUADRANT_CODES, codes_for
+from spid.sensing.planes import PLANE_LEVELS, PLANES, QUADRANT_CODES, codes_for
 
 MEANS = 2
 """The level of the cells' own means. Those below it pool cells, and those above show detail inside one."""
@@ -33,6 +33,11 @@ class Order:
         return counts
 
     @property
+    def reached(self) -> Ints:
+        """`[block]`: the finest level among its planes."""
+        return np.asarray(np.minimum(self.levels, (self.planes * PLANE_LEVELS).max(axis=1)))
+
+    @property
     def measured(self) -> Bools:
         """`[block, cell, plane]`."""
         return self.cells[..., None] & self.planes[:, None]
@@ -42,7 +47,7 @@ class Order:
         planes = self.planes & planes
         return Order(self.cells & planes.any(axis=1, keepdims=True), planes, self.levels)
 
-    def with_blocks_of(self, other: Order) -> Order:
-        """Joined with an order for other blocks."""
-        levels = np.where(other.planes.any(axis=1), other.levels, self.levels)
-        return Order(self.cells | other.cells, self.planes | other.planes, levels)
+
+def sums_of(usable: Bools) -> Order:
+    """Each block's sum over its `usable` cells."""
+    return Order(usable, usable.any(axis=1, keepdims=True) & (np.arange(PLANES) == 0), np.zeros(len(usable), int))

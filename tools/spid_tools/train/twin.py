@@ -5,9 +5,9 @@ import numpy as np
 from spid.core.arrays import Bools, Floats
 from spid.core.geometry import CELLS, split_cells
 from spid.policies.spending import choose
-from spid.privacy.limits import finest_levels
+from spid.privacy.frame_limits import finest_levels
 from spid.sensing.measurements import Measurements
-from spid.sensing.orders import Order
+from spid.sensing.orders import Order, sums_of
 from spid.sensing.planes import ANALYSIS, NORMS
 
 
@@ -27,7 +27,7 @@ class Twin:
         self.shown = 0
         self._noise = np.broadcast_to(noise, blocks)
         self._rng = rng
-        self.measure(self.measured.first_order())
+        self.measure(sums_of(self.measured.usable))
 
     def spend(self, risk: Floats, gain: Floats, budget: int, markup: float) -> None:
         """Choose a step by the `gain` of the unmeasured coefficients, and carry it out."""

@@ -1,0 +1,138 @@
+"""What the gate hands to a ladder policy, for a finished frame or for a tick."""
+
+import numpy as np
+
+from spid.bundles.loading import Bundle
+from spid.bundles.manifests import LadderManifest
+from spid.core.arrays import Bools, Floats, Ints, read_only
+from spid.core.config import Config
+from spid.core.geometry import any_of, without_loners
+from spid.core.rig import Pending
+from spid.privacy.access import Access
+from spid.privacy.frame_limits import FrameLimits
+from spid.privacy.limits import Limits, Outcome
+from spid.privacy.look import Look, look
+from spid.privacy.mask import MaskGuard
+from spid.privacy.scene import SceneMemory
+from spid.privacy.targets import Finder
+from spid.privacy.tick_limits import TickLimits
+from spid.sensing.coding import CodedOrder
+from spid.sensing.measurements import Coefficients
+from spid.sensing.orders import Order, sums_of
+
+
+class LadderAccess(Access):
+    """Measures by orders, each within the limits. The gate turns them into patterns, and decodes their readings.
+
+    So the APGs see what was really measured, whatever the policy does. Unless the frame is to be a `tick`, a scene
+    that has changed climbs the whole ladder; one that has not needs only a tick to be finished.
+    """
+
+    def __init__(
+        self, mask: MaskGuard, config: Config, bundle: Bundle[LadderManifest], scene: SceneMemory, tick: bool
+    ) -> None:
+        super().__init__(mask, config)
+        self._playing: list[tuple[CodedOrder, Pending]] = []
+        self._scene, self._max_age_s = scene, config.video.max_age_s
+        finder = Finder(bundle, self.geometry, self.flat, mask.rig.clock, config.privacy.strictness, tick)
+        self._limits = self._begin_tick(finder) if tick else self._begin_frame(finder)
+        self._measured = self._limits.measured
+
+    def _usable(self) -> Bools:
+        """Start the picture's next moment, and give the cells that may get light in it."""
+        mask, dark = self._mask, self._scene.dark
+        mask.avoid(cut := any_of(dark))
+        usable = without_loners(self.unzoned & ~(dark if mask.can_mask() else cut[:, None]))
+        self._scene.picture.begin(usable, mask.rig.clock.now(), self._max_age_s)
+        return usable
+
+    def _sums(self) -> Look:
+        return look(self._mask, sums_of(usable := self._usable()), any_of(usable))
+
+    def _begin_tick(self, finder: Finder) -> Limits:
+        self._usable()
+        limits = TickLimits(self._scene, finder)
+        seen = look(self._mask, *limits.first_order(self.room() // 2))
+        limits.begin(self._scene.compare(seen.sums, seen.seen), seen)
+        return limits
+
+    def _begin_frame(self, finder: Finder) -> Limits:
+        scene, seen = self._scene, self._sums()
+        change = scene.compare(seen.sums, seen.seen)
+        if scene.is_finished and not change.changed.any():
+            (limits := TickLimits(scene, finder)).begin(change, seen)
+            return limits
+        if not change.same_scene:
+            had_dark = scene.dark.any()
+            scene.forget_targets()
+            seen = self._sums() if had_dark else seen
+        return FrameLimits(scene, finder, seen.sums, change.changed)
+
+    @property
+    def is_tick(self) -> bool:
+        """Whether the limits stay as they are to the end of the frame. `measured` is then a `RunningPicture`."""
+        return isinstance(self._limits, TickLimits)
+
+    @property
+    def measured(self) -> Coefficients:
+        """What is known so far, to read."""
+        return self._measured.read_only()
+
+    @property
+    def limits(self) -> Ints:
+        """`[block, cell]`: the finest level that the next order may show on each cell."""
+        return read_only(self._limits.finest)
+
+    @property
+    def risk(self) -> Floats:
+        """`[block, cell, level - 1]`: 1 or more for the levels that a target is likely to rule out."""
+        return read_only(self._limits.risk)
+
+    @property
+    def playing(self) -> Bools | bool:
+        """`[block, cell, plane]`: the coefficients whose readings are still to come."""
+        return self._playing[0][0].order.measured if self._playing else False
+
+    def sitting_out(self, order: Order) -> Bools:
+        """`[block]`: the one, if any, that should wait a round to be the mask's witness. That saves a second mask."""
+        with self._latch:
+            return self._mask.sitting_out(order.cells, order.patterns)
+
+    def measure(self, order: Order, tail: Bools | bool = False) -> None:
+        """Play one round, and set new limits by what it finds. The `tail`, `[block, plane]`, plays on meanwhile.
+
+        Raises:
+            CaptureError: If the order goes beyond the limits or the frame's patterns, or the rig fails.
+        """
+        with self._latch:
+            # A copy, so that what is checked is what plays.
+            order = Order(order.cells.astype(bool), order.planes.astype(bool), order.levels.astype(int))
+            if objection := self._limits.objection(order := order.only(True)):
+                self._refuse(objection)
+            parts = CodedOrder(order.only(~np.asarray(tail, bool))), CodedOrder(order.only(tail))
+            if (count := sum(len(part.shapes) for part in parts)) > self.room():
+                self._refuse("more patterns than the rate allows")
+            started = self._start(order, *parts) if count else []
+            due, self._playing = self._playing + started[:1], started[1:]
+            self._absorb(due)
+            self._limits.review(always=bool(due))
+
+    def _start(self, order: Order, lead: CodedOrder, tail: CodedOrder) -> list[tuple[CodedOrder, Pending]]:
+        self._limits.note_shown(order, (lead, tail))
+        shapes, blocks = np.concatenate([lead.shapes, tail.shapes]), np.concatenate([lead.blocks, tail.blocks])
+        harmless = self._limits.needs_no_mask(order, self.unzoned)
+        pending = self._mask.start(order.cells, shapes, blocks, len(lead.shapes), harmless)
+        return [(part, own) for part, own in zip((lead, tail), pending, strict=True) if len(part.shapes)]
+
+    def _absorb(self, parts: list[tuple[CodedOrder, Pending]]) -> None:
+        for coded, pending in parts:
+            self._limits.absorb(coded, pending())
+
+    def abandon(self) -> None:
+        self._limits.abandon()
+
+    def _finish(self) -> Outcome:
+        self._absorb(self._playing)
+        outcome = self._limits.finish()
+        self._measured = self._measured.copy()  # the next frame begins while this one's picture is made
+        return outcome

@@ -1,0 +1,112 @@
+"""The limits of a tick. The APGs decide once, at its end, so limits belong to what moves and not to a place."""
+
+import numpy as np
+
+from spid.core.arrays import Bools, Ints
+from spid.core.geometry import CELLS, FINEST_LEVEL, any_of, cell_list
+from spid.core.rig import Readings
+from spid.core.tuning import TUNING
+from spid.privacy.limits import Limits, Outcome
+from spid.privacy.look import Look
+from spid.privacy.scene import SceneMemory
+from spid.privacy.targets import Finder, context_input
+from spid.sensing.coding import CodedOrder
+from spid.sensing.orders import MEANS, Order, sums_of
+from spid.sensing.picture import BlockChange, RunningPicture
+
+
+def in_whole_pools(limits: Ints, usable: Bools) -> Ints:
+    """Lower limits until no held cell's mean, nor quadrant's, is its pool's sum less those of the other members."""
+    shape = len(limits), 4, 4
+    lowest = np.where(usable, limits, FINEST_LEVEL).reshape(shape).min(axis=-1)
+    lowest[(lowest == 1) & (usable.reshape(shape).sum(axis=-1) == 1)] = 0
+    lowest *= lowest.all(axis=1, keepdims=True)
+    return np.asarray(np.where(lowest.repeat(4, axis=1) < MEANS, lowest.repeat(4, axis=1), limits) * usable)
+
+
+def _lowest(values: Ints, usable: Bools) -> Ints:
+    return np.asarray(np.where(usable, values, FINEST_LEVEL).min(axis=1))
+
+
+class TickLimits(Limits):
+    """One look, any bursts that the policy orders, and one decision. Per-cell arrays are `[block, cell]`."""
+
+    measured: RunningPicture
+
+    def __init__(self, scene: SceneMemory, finder: Finder) -> None:
+        self.measured, self._scene, self._geometry, self._finder = scene.picture, scene, scene.geometry, finder
+        self._shown = np.full(scene.earned.shape, -1)
+        self._moving = self.measured.quiet <= TUNING.moving_ticks
+        self._near = self._geometry.around(self._moving, TUNING.moving_reach)
+        self._set_limits(np.zeros(self._geometry.blocks, bool), np.full(self._geometry.blocks, FINEST_LEVEL))
+
+    def first_order(self, room: int) -> tuple[Order, Bools]:
+        """The arguments for the look: every block's sum, and up to `room` patterns more.
+
+        A burst has one level in each block, so in a block with coarse and fine limits the coarse have their turn here.
+        """
+        picture, lowest = self.measured, _lowest(self.finest, self.measured.usable)
+        waiting = (picture.stale * (self.finest == lowest[:, None])).max(axis=1)
+        waiting *= (lowest > 0) & (lowest <= MEANS) & (self.finest.max(axis=1) > lowest)
+        chosen = np.argsort(-waiting)[: max(min(TUNING.mixed_blocks, (room - len(lowest)) // CELLS), 0)]
+        order = sums_of(picture.usable)
+        order.levels[chosen] = (lowest * (waiting > TUNING.least_change))[chosen]
+        return order, self._scene.unseen | any_of(self._near)
+
+    def begin(self, change: BlockChange, look: Look) -> None:
+        """Set the limits by what the blocks' sums say."""
+        sums, seen = look.sums, look.seen
+        geometry, picture = self._geometry, self.measured
+        new = change.upheaval & ~any_of(self._near)
+        # Only a face that needs pitch 32 changes most of three blocks by three at once.
+        wide = geometry.beside(geometry.count_beside(new) >= TUNING.wide_blocks) & change.changed
+        if not change.same_scene or change.upheaval.mean() > 1 / 2:
+            wide = np.ones_like(wide)
+        self._set_limits(change.upheaval, np.select([wide, new, change.stirred], [0, 1, MEANS + 1], FINEST_LEVEL))
+        pooled = picture.usable & (self.finest == 0) & ((change.stirred | wide) & seen)[:, None]
+        picture.replace(pooled & (picture.levels > 0), sums)
+        picture.coarsen(picture.usable & (wide & ~seen)[:, None])
+        self._scene.earned[wide] = 0
+        self._scene.release(wide[:, None] & (change.changed[:, None] | (not change.same_scene)) & picture.usable)
+        self._shown[seen[:, None] & (picture.levels == 0)] = 0
+        if look.detail:
+            self.absorb(*look.detail)
+
+    def _set_limits(self, upheaval: Bools, arrivals: Ints) -> None:
+        """`arrivals`, `[block]`, is the level for whatever may have come onto each block from nowhere."""
+        scene, geometry, usable = self._scene, self._geometry, self.measured.usable
+        if not self._finder.hides:
+            self.risk, self.finest = scene.targets.hold, FINEST_LEVEL * usable
+            return
+        safe, moving = scene.targets.safe_levels, self._moving
+        carried = geometry.highest(scene.earned * (moving & usable), TUNING.moving_reach + 1)
+        follows = (self._near | (arrivals[:, None] < FINEST_LEVEL)) & (carried > 0) & (arrivals[:, None] > 0)
+        earned = np.where(follows, carried.clip(0, TUNING.moving_level), np.minimum(scene.earned, arrivals[:, None]))
+        doubts = FINEST_LEVEL - geometry.highest((FINEST_LEVEL - safe) * (moving & usable), 1)
+        safe = np.min([safe, doubts, scene.ceilings(upheaval[:, None].repeat(CELLS, axis=1))], axis=0)
+        self.risk = (safe[..., None] <= np.arange(FINEST_LEVEL)).astype(np.float32)
+        self.finest = in_whole_pools(np.minimum(earned, safe), usable)
+
+    def absorb(self, coded: CodedOrder, readings: Readings) -> None:
+        order, values, variance = coded.decode(readings, np.ones(self._geometry.blocks, bool))
+        self.measured.absorb(order, values, variance)
+        self._shown = np.maximum(self._shown, np.where(order.only(order.levels[:, None] > 0).cells, order.reached[:, None], -1))
+
+    def finish(self) -> Outcome:
+        scene, picture, geometry = self._scene, self.measured, self._geometry
+        background, usable, moved = scene.background, picture.usable, picture.quiet == 0
+        restored = background.restore(self._shown >= MEANS, self._finder.clock.now())
+        scene.release(picture.replaced | (restored & moved))
+        tracked = scene.tracks.expected
+        context = context_input(*map(geometry.cell_map, (background.difference, background.remembered & usable)), tracked)
+        targets = self._finder(picture, context)
+
+        new = scene.follow(targets, moved)
+        cleared = np.maximum(self._shown + 1, scene.earned * ~moved)
+        scene.earned = np.where(usable, np.where(self._shown >= 0, cleared, scene.earned), MEANS).clip(0, FINEST_LEVEL)
+        held = scene.hold(1)
+        filled = targets.filled | cell_list(scene.tracks.covered) | scene.filled | scene.late | ~usable
+        background.store(~held & ~scene.blurred & ~geometry.around(filled, TUNING.guard_cells))
+        picture.settle()
+        late = bool((new & targets.found_late(picture.levels)).any())
+        return Outcome(filled, filled | scene.blurred, scene.blurred.copy(), late)
