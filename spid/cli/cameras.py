@@ -66,10 +66,9 @@ def demo(
     colour: Colour = None,
     rig: Rig = None,
 ) -> None:
-    """Run the daemon on the simulated rig with bundled scenes, and show it on a live page."""
+    """Run the daemon on the simulated rig while two people come and go, and show it on a live page."""
     with suppress(KeyboardInterrupt):
         from spid.cli.demo import Demo
-        from spid.sim.scenes import demo_folder
         from spid.sim.simulator import Simulator
         from spid.testing.daemon import simulated_daemon
 
@@ -80,7 +79,7 @@ def demo(
             port = _usual_port_if_free()
         read = partial(_with_port, read, port)
         simulator = Simulator(read(), Clock())
-        hooks = Demo([demo_folder()], simulator, out)
+        hooks = Demo(simulator, out)
         daemon = simulated_daemon(simulator, read, hooks)
         daemon.on_ready = lambda: print(f"Watch at {daemon.page} or with `spid watch`. Ctrl-C stops.", flush=True)
         _serve(daemon, frames)

@@ -1,6 +1,7 @@
-"""The demo's panels. They show the true scene, which only a simulator has."""
+"""The demo's scene and panels. They show the true scene, which only a simulator has."""
 
-from collections.abc import Sequence
+import time
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -12,54 +13,69 @@ from spid.core.arrays import Bytes, Floats
 from spid.core.files import make_folder
 from spid.core.geometry import as_image, shrink
 from spid.core.images import data_url, image_bytes
+from spid.service.daemon import FrameHooks
 from spid.sim.evidence.drawing import pitch_picture
 from spid.sim.evidence.gathering import new_evidence
+from spid.sim.scenes import Scene, demo_folder
 from spid.sim.simulator import Simulator
+from spid.sim.stage import demo_scene
 from spid.sim.tiles import Showing
 from spid.testing.playlist import Playlist
 
 _SHORTEST_ROUND = 60  # patterns; shorter plays are checks of the mask
+_KEPT_TAKES = 3  # the newest published frame, the one being developed, and one to spare
+_DRAWING_SHARE = 0.03  # of the time, at most, for solving and drawing rounds
 
-_Take = tuple[int, Floats, list[tuple[Showing, Floats]]]  # a frame's number, its scene, and its readings
+_Record = list[tuple[Showing, Floats]]
 
 
-class Demo(Playlist):
-    """Also keeps the simulator's record of the last frame, to show it round by round, and can save the frames."""
+class Demo(FrameHooks):
+    """Shows people who come and go; or, to a task bundle, which judges whole portraits, the bundled photos in turn.
 
-    def __init__(self, paths: Sequence[Path], simulator: Simulator, out: Path | None) -> None:
-        super().__init__(paths, simulator)
-        self._out, self._is_task = out, is_task(simulator.config.model)
+    It keeps the simulator's record of the last frames, to show them round by round, and can save the frames.
+    """
+
+    def __init__(self, simulator: Simulator, out: Path | None) -> None:
+        config = simulator.config
+        self._simulator, self._out, self._is_task = simulator, out, is_task(config.model)
         if out:
             make_folder(out)
-        self._record: list[tuple[Showing, Floats]] = []
-        self._last: _Take | None = None
-        self._next: _Take | None = None
-        self._drawn: tuple[int, dict[str, object]] | None = None
+        self._photos = Playlist([demo_folder()], simulator) if self._is_task else FrameHooks()
+        self._coming: Scene | None = None if self._is_task else demo_scene(config.colour, config.geometry)
+        self._record: _Record = []
+        self._takes = deque[tuple[int, Floats, _Record]](maxlen=_KEPT_TAKES)  # a frame's number, scene and readings
+        self._explained: tuple[int, dict[str, object]] | None = None
+        self._rounds: list[dict[str, str]] = []
+        self._rounds_due_s = 0.0
 
     def before_frame(self) -> None:
-        super().before_frame()
+        self._photos.before_frame()
+        if self._coming:  # only now, for the camera calibrates on the white target
+            self._simulator.show_scene(self._coming)
+            self._coming = None
         self._record = []
         self._simulator.on_readings = lambda showing, readings: self._record.append((showing, readings))
 
     def after_exposure(self, seq: int) -> None:
-        super().after_exposure(seq)
-        self._next = seq, self._simulator.optics.scene.picture(0), self._record
+        self._photos.after_exposure(seq)
+        self._takes.append((seq, self._simulator.optics.scene.picture(0), self._record))
 
     def after_frame(self, frame: Frame) -> None:
-        self._last = self._next
         if self._out:
             save_frame(frame, self._out)
 
     def explanation(self, seq: int) -> dict[str, object] | None:
-        last = self._last
-        if not last or last[0] != seq:
-            return None
-        if not self._drawn or self._drawn[0] != seq:
-            scene = as_image(shrink(last[1], last[1].shape[1] // self._simulator.config.geometry.shape[0]) / 255)
-            self._drawn = seq, {"scene": _url(scene), "rounds": [] if self._is_task else self._rounds(last[2])}
-        return self._drawn[1]
+        """The scene is this frame's. The rounds cost far more to draw, so they may be those of an earlier one."""
+        for number, picture, record in self._takes.copy():
+            if number == seq and (not self._explained or self._explained[0] != seq):
+                if not self._is_task and (start_s := time.monotonic()) >= self._rounds_due_s:
+                    self._rounds = self._draw_rounds(record)
+                    self._rounds_due_s = start_s + (time.monotonic() - start_s) / _DRAWING_SHARE
+                scene = as_image(shrink(picture, picture.shape[1] // self._simulator.config.geometry.shape[0]) / 255)
+                self._explained = seq, {"scene": _url(scene), "rounds": self._rounds}
+        return self._explained[1] if self._explained and self._explained[0] == seq else None
 
-    def _rounds(self, record: list[tuple[Showing, Floats]]) -> list[dict[str, str]]:
+    def _draw_rounds(self, record: _Record) -> list[dict[str, str]]:
         evidence, played = new_evidence(self._simulator), 0
         rounds: list[dict[str, str]] = []
         for (showing, readings), (following, _) in zip(record, record[1:] + record[:1], strict=True):

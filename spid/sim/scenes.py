@@ -1,6 +1,7 @@
-"""What the simulated camera looks at: images, videos and folders of them."""
+"""What the simulated camera looks at: images, videos, folders of them, and animations."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -20,7 +21,13 @@ from spid.sim.stills import read_image
 
 
 class Scene(Protocol):
-    """Pictures over time. Time counts from when the scene was put up, and never goes back."""
+    """Pictures over time. Time counts from when the scene was put up, and never goes back.
+
+    Attributes:
+        is_still: Whether it is one picture, which a camera can watch until its frame is finished.
+    """
+
+    is_still: bool
 
     def moments(self, seconds: Floats) -> Ints:
         """For each time, a number that changes when the picture does."""
@@ -35,14 +42,21 @@ class Scene(Protocol):
         """Release its file."""
 
 
+def as_picture(image: Image.Image) -> Floats:
+    """An image in `RGB` or `L` as a scene's picture."""
+    return np.ascontiguousarray(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), np.float32)
+
+
 def _fitted(image: Image.Image, shape: tuple[int, ...], colour: bool) -> Floats:
     # Enlarging is bicubic too, as in the published evaluations.
     fitted = ImageOps.fit(image, (shape[1], shape[0]), Image.Resampling.BICUBIC).convert("RGB" if colour else "L")
-    return np.ascontiguousarray(np.atleast_3d(np.asarray(fitted)).transpose(2, 0, 1), np.float32)
+    return as_picture(fitted)
 
 
 class Still:
     """An image. `pixels` is what a perfect camera would give."""
+
+    is_still = True
 
     def __init__(self, image: Image.Image, colour: bool, geometry: Geometry = SQUARE) -> None:
         height, width = geometry.shape
@@ -68,6 +82,7 @@ class Still:
 class Video:
     """A clip that plays at its own speed, and loops."""
 
+    is_still = False
     _TICKS_PER_S = 240
 
     def __init__(self, path: Path, colour: bool, geometry: Geometry = SQUARE) -> None:
@@ -112,6 +127,43 @@ class Video:
         return _fitted(frame.image(2 * max(self._shape)), self._shape, self._colour)
 
 
+class Animation[Pose](ABC):
+    """A scene that is drawn by code, and loops. A picture is drawn only when the pose has changed."""
+
+    is_still = False
+    PICTURES_PER_S = 20
+
+    def __init__(self, length_s: float) -> None:
+        self.length = round(length_s * self.PICTURES_PER_S)  # in moments
+        self._moment = 0
+        self._drawn: tuple[Pose, Floats] | None = None
+
+    @abstractmethod
+    def pose(self, moment: int) -> Pose:
+        """Where things are at a moment of the first loop."""
+
+    @abstractmethod
+    def draw(self, pose: Pose) -> Floats:
+        """The picture of a pose."""
+
+    def moments(self, seconds: Floats) -> Ints:
+        return (seconds * self.PICTURES_PER_S).astype(int)
+
+    def picture(self, moment: int) -> Floats:
+        """As with a video, a moment that has passed gives the picture that is on show."""
+        self._moment = max(self._moment, moment)
+        pose = self.pose(self._moment % self.length)
+        if not self._drawn or self._drawn[0] != pose:
+            self._drawn = pose, self.draw(pose)
+        return self._drawn[1]
+
+    def is_over(self) -> bool:
+        return self._moment >= self.length
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
 def open_scene(path: Path, colour: bool, geometry: Geometry = SQUARE) -> Still | Video:
     """Open a file by its content, whatever its name."""
     image = read_image(path, 2 * MIRRORS * max(geometry.shape))
@@ -142,7 +194,7 @@ def scene_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def demo_folder() -> Path:
-    """The bundled scenes."""
+    """The bundled photos."""
     return Path(str(files("spid") / "scenes"))
 
 

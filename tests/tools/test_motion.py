@@ -8,6 +8,7 @@ from helpers import graph, needs_extras
 from onnx import helper
 
 from spid.core.config import load_config
+from spid.sim.cutouts import ASTRONAUT
 from spid_tools.clips import write_visit
 from spid_tools.eval.motion.footage import Shot, Truth, watch_ordinary
 from spid_tools.eval.motion.people import PeopleFinder
@@ -106,7 +107,7 @@ def test_the_study_watches_a_real_daemon(tmp_path, mocker, stand_in):
 
     write_people_finder(tmp_path / "detectors/yolox_nano.onnx")
     (tmp_path / "rooms/test").mkdir(parents=True)
-    write_visit(clip := tmp_path / "rooms/test/a.mkv", "4-rocket.jpg", "1-astronaut.jpg", 3, 1, 0)
+    write_visit(clip := tmp_path / "rooms/test/a.mkv", "4-rocket.jpg", ASTRONAUT, 3, 1, 0)
     assert Truth.read(clip, load_config()).length_s == pytest.approx(4, abs=0.01)
     mocker.patch.multiple(study, _VISITS=study._VISITS[:1], _VISIT_S=0.4, _EMPTY_S=0.5)
     evaluate(tmp_path, [Study.MOTION], tmp_path / "out", model=stand_in, rate=0.03)

@@ -11,6 +11,7 @@ from PIL import Image
 from spid.core.arrays import Bytes, Floats
 from spid.core.errors import InputError
 from spid.core.progress import progress
+from spid.sim.cutouts import ADMIRAL, ASTRONAUT
 from spid_tools.clips import write_visit
 from spid_tools.eval.evaluation import Evaluation, Findings
 from spid_tools.eval.motion.footage import Truth, newest, watch_live, watch_mirrors, watch_ordinary
@@ -20,7 +21,7 @@ from spid_tools.eval.scores import Figure, exact, pooled_mean
 
 _TRUE_PERSON, _KEPT_PERSON = 0.5, 0.3  # scores
 _LEAST_FACE = 12  # pixels across
-_VISITS = list(product(("4-rocket.jpg", "2-coffee.jpg"), ("1-astronaut.jpg", "3-admiral.jpg")))
+_VISITS = list(product(("4-rocket.jpg", "2-coffee.jpg"), (ASTRONAUT, ADMIRAL)))
 _VISIT_S, _EMPTY_S = 4, 10
 
 
