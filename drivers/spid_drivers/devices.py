@@ -30,6 +30,7 @@ class Vendors:
     simulated: bool
     soft_optics: SoftOptics | None = None
     scene_start_s: Callable[[], float | None] = lambda: None  # when a simulated scene began
+    scene_is_still: Callable[[], bool] = lambda: False  # whether it is a photo, which gives finished frames
 
     @classmethod
     def real(cls, config: Config) -> Vendors:

@@ -78,7 +78,7 @@ def capture_scenes(
     with OfflineCamera(config, VirtualClock(DECISION_S if span.seconds else 0)) as offline:
         scenes = opened_ahead(files, config.colour, config.geometry)
         for path, scene in zip(progress(files, "Capturing"), scenes, strict=True):
-            offline.show_scene(scene)
+            offline.show_scene(scene, ticks=bool(span.seconds))
             evidence = gather_any(offline.simulator) if with_evidence else None
             pitches = PitchRecord(offline.simulator) if with_pitch else None
             for number, frame in enumerate(span.watch(offline.camera)):

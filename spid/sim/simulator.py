@@ -32,11 +32,12 @@ class Simulator:
         config: The configuration to run it with, which names the reference diode if the rig has one.
         on_readings: Told of each showing with its readings, `[channel, pattern]`, in white pixels. These have the
             noise that the DAQ saw, but no lag, flicker, drift or leakage: all that someone who knew the rig could get.
+        ticks: Whether a still image is taken in ticks too, as a video is.
         on_weighing: Told likewise of real-valued patterns, which bypass the mirrors.
     """
 
     def __init__(self, config: Config, clock: Clock) -> None:
-        self.clock = clock
+        self.clock, self.ticks = clock, False
         self.config = wired(config)
         self.on_readings: Callable[[Showing, Floats], None] | None = None
         self.on_weighing: Callable[[Bases, Segment], None] | None = None
@@ -58,6 +59,7 @@ class Simulator:
             simulated=True,
             soft_optics=self._weigh,
             scene_start_s=lambda: self.optics.since_s,
+            scene_is_still=lambda: self.optics.scene.is_still and not self.ticks,
         )
 
     def show_scene(self, scene: Scene) -> None:
