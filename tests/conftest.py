@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import tempfile
 import threading
+from contextlib import ExitStack
 
 import pytest
 from helpers import ADMIRAL, ASTRONAUT, COFFEE, ROCKET, make_bundle, spid_command, wait_until
@@ -11,6 +12,7 @@ from hypothesis import settings
 from onnx import TensorProto, helper
 from PIL import Image, ImageDraw, ImageFont
 
+from spid.core.config import load_config
 from spid.service.system import tune_for_speed
 from spid.testing import SimulatedCamera
 
@@ -138,3 +140,14 @@ def data(tmp_path_factory):
     )
     (root / "judge.onnx").write_bytes(model.SerializeToString())
     return root
+
+
+@pytest.fixture
+def evaluation(tmp_path, data, mocker):
+    from spid_tools.datasets import DataFolder
+    from spid_tools.eval.evaluation import Evaluation
+
+    mocker.patch("spid_tools.train.resnet.Trunk.load_backbone")
+    with ExitStack() as stack:
+        config = load_config(rig="ideal", rate=0.1)
+        yield Evaluation(config, DataFolder(data), tmp_path, stack, 2, judge_file=data / "judge.onnx", attack_steps=1)

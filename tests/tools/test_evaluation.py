@@ -1,37 +1,24 @@
 """`spid eval` on a tiny data folder, and its statistics."""
 
 import json
-from contextlib import ExitStack
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import ADMIRAL, ASTRONAUT, assert_refused, needs_extras, offline_camera, psnr, spid, spid_json
+from helpers import ADMIRAL, ASTRONAUT, assert_refused, needs_extras, psnr, spid, spid_json
 from PIL import Image
 
-from spid.core.config import load_config
 from spid.core.errors import InputError
 from spid.core.geometry import SQUARE, Geometry
 from spid.sim.evidence.base import Evidence
 from spid.testing.offline import OfflineCamera
 from spid_tools.annotations import Photo, open_photo
-from spid_tools.datasets import DataFolder
 from spid_tools.eval.crops import Crop
 from spid_tools.eval.scores import auc, auc_difference, mean_of_means, psnr_outside, samples_across, share
 
 
 def studies(*names):
     return [word for name in names for word in ("--study", name)]
-
-
-@pytest.fixture
-def evaluation(tmp_path, data, mocker):
-    from spid_tools.eval.evaluation import Evaluation
-
-    mocker.patch("spid_tools.train.resnet.Trunk.load_backbone")
-    with ExitStack() as stack:
-        config = load_config(rig="ideal", rate=0.1)
-        yield Evaluation(config, DataFolder(data), tmp_path, stack, 2, judge_file=data / "judge.onnx", attack_steps=1)
 
 
 @needs_extras
@@ -149,21 +136,6 @@ def test_every_learner_runs(evaluation):
     assert {"excess_restoration_evidence_both", "auc_recogniser_flat_mask_against_clear"} < set(
         learners(evaluation).figures
     )
-
-
-@needs_extras
-def test_super_resolution_undoes_a_hold_that_a_face_moves_under(stand_in):
-    from spid_tools.eval.watching import _Swaying, super_resolve
-
-    scene, looks, held = _Swaying(open_photo(ASTRONAUT), False, SQUARE), [], np.s_[92:148, 60:100]
-    with offline_camera(stand_in, rate=0.03) as rig:
-        for offset in [np.zeros(2, int), *np.random.default_rng(0).integers(-8, 9, (15, 2))]:
-            scene.move(offset)
-            rig.show_scene(scene)  # afresh, as if the camera had no blackouts
-            looks.append((rig.gather_evidence(), offset))
-            rig.take()
-    one, many = (psnr(255 * super_resolve(some)[0][held], scene.pixels[0][held]) for some in (looks[:1], looks))
-    assert many > one + 1.5
 
 
 @needs_extras

@@ -1,128 +1,119 @@
-"""The studies of watching one face for many frames."""
+"""The studies of watching one face for many ticks."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Literal
 
 import numpy as np
-from PIL import Image
 
-from spid.core.arrays import Floats, Ints
+from spid.core.arrays import Floats
+from spid.core.clock import VirtualClock
 from spid.core.config import RigName
-from spid.core.geometry import Geometry
+from spid.core.errors import CaptureError, Cause
+from spid.core.geometry import as_image
 from spid.core.progress import progress
-from spid.sim.evidence.base import Evidence, roughness_slope
 from spid.sim.scenes import Still
-from spid_tools.eval.evaluation import Arrays, Evaluation, Findings
-from spid_tools.eval.portraits import Portrait, open_portrait
+from spid.testing.offline import DECISION_S, OfflineCamera
+from spid_tools.eval.evaluation import Arrays, Evaluation, Findings, slug
+from spid_tools.eval.portraits import Pair, Portrait, open_portrait
 from spid_tools.eval.scores import auc_difference, mean_of_means
+from spid_tools.eval.sitter import STILL_PATH, Sitter, wandering_path
+from spid_tools.eval.superresolution import SuperResolver
+
+Mark = tuple[float, Literal["s", "frames"]]
+"""How long a face has been watched."""
 
 _PAIRS, _FACES = 100, 10
-_STEP, _SWAY = 3, 12  # the most pixels that the moving face goes from one frame to the next, and from where it began
-_ITERATIONS, _SMOOTHING = 25, 0.003
+_SETTLED: Mark = 2, "s"  # rises count from here, for the first ticks are coarse everywhere
+_MOVING: list[Mark] = [_SETTLED, (30, "s")]
+_STILL: list[Mark] = [(1, "frames"), (10, "frames"), _SETTLED, (100, "frames")]
+_STARING: list[Mark] = [_SETTLED, (1000, "frames")]
+_PATH_S = 180  # longer than any watch, so that the face never jumps back to its first place
 
 
-class _Swaying(Still):
-    """A photo that is shifted between frames. A rigid shift by whole pixels is the attacker's best case."""
-
-    def __init__(self, image: Image.Image, colour: bool, geometry: Geometry) -> None:
-        super().__init__(image, colour, geometry)
-        self.move(np.zeros(2, int))
-
-    def move(self, offset: Ints) -> None:
-        self._picture = np.roll(self.pixels, offset, (1, 2))
+def _name(mark: Mark) -> str:
+    return slug(f"{mark[0]:g} {mark[1]}")
 
 
-def super_resolve(looks: Sequence[tuple[Evidence, Ints]]) -> Floats:
-    """The smooth picture that best agrees with every look, each at its known offset, by conjugate gradients."""
-
-    def pull(picture: Floats) -> Floats:
-        """Toward the readings, and toward smoothness."""
-        agreed = (
-            np.roll(evidence.agree(np.roll(picture, offset, (1, 2))), -offset, (1, 2)) for evidence, offset in looks
-        )
-        result: Floats = sum(own - picture for own in agreed) - _SMOOTHING * roughness_slope(picture)
-        return result
-
-    picture = looks[0][0].smoothest()
-    at_rest, direction = pull(np.zeros_like(picture)), pull(picture)
-    residual = direction
-    for _ in range(_ITERATIONS * (len(looks) > 1)):
-        curved, size = at_rest - pull(direction), np.vdot(residual, residual)
-        step = size / (np.vdot(direction, curved) + 1e-12)
-        picture, residual = picture + step * direction, residual - step * curved
-        direction = residual + np.vdot(residual, residual) / (size + 1e-12) * direction
-    return picture
+def _tick(offline: OfflineCamera) -> None:
+    """Measure a frame, and make no picture of it. The readings of a dropped frame are evidence too."""
+    try:
+        offline.camera.expose()
+    except CaptureError as error:
+        if error.cause == Cause.MODEL:
+            raise
+        offline.simulator.clock.sleep(offline.camera.rest_s)
 
 
-def _watch(evaluation: Evaluation, portrait: Portrait, marks: Sequence[int], moving: bool) -> Arrays:
-    """The evidence after each number of frames, and the `last` published frame."""
-    offline, scene, rng = (
-        evaluation.offline,
-        _Swaying(portrait.image, evaluation.config.colour, evaluation.geometry),
-        np.random.default_rng(portrait.clear.sum()),
-    )
-    offline.show_scene(scene)
-    evidence, offset, pictures = offline.gather_evidence(), np.zeros(2, int), Arrays()
-    looks = {(0, 0): (evidence, offset)}  # frames at one offset are one look
-    for count in range(1, marks[-1] + 1):
-        pictures["last"] = offline.take().image
-        if count in marks:
-            pictures[str(count)] = evidence.image(super_resolve(list(looks.values())))
-        if moving:
-            scene.move(offset := (offset + rng.integers(-_STEP, _STEP + 1, 2)).clip(-_SWAY, _SWAY))
-            place = int(offset[0]), int(offset[1])
-            looks[place] = looks.get(place) or (offline.gather_evidence(), offset)
-            looks[place][0].listen()
+def _watch(camera: Callable[[], OfflineCamera], portrait: Portrait, marks: Sequence[Mark], moving: bool) -> Arrays:
+    """The `scene`, and the evidence at each mark."""
+    offline = camera()
+    config, clock = offline.simulator.config, offline.simulator.clock
+    path = wandering_path(_PATH_S, np.random.default_rng(portrait.clear.sum())) if moving else STILL_PATH
+    sitter = Sitter(Still(portrait.image, config.colour, config.geometry).pixels, portrait.box, path)
+    pictures, waiting = {"scene": as_image(sitter.picture(0) / 255)}, list(marks)
+    offline.show_scene(sitter)
+    resolver, start_s = SuperResolver(offline.simulator, sitter), clock.now()
+    while waiting:
+        _tick(offline)
+        watched = {"s": clock.now() - start_s, "frames": offline.camera.seq}
+        for mark in [mark for mark in waiting if watched[mark[1]] >= mark[0]]:
+            pictures[_name(mark)] = resolver.picture()
+            waiting.remove(mark)
     return pictures
 
 
 def _similarities(
-    evaluation: Evaluation, pairs: Sequence[Sequence[Portrait]], marks: Sequence[int], moving: bool, findings: Findings
+    evaluation: Evaluation, pairs: Sequence[Sequence[Portrait]], marks: list[Mark], moving: bool, findings: Findings
 ) -> Floats:
     """`[mark, pair]`: of the first photo's evidence to the second, clear photo. Also adds those to its own."""
-    evaluation, scores = evaluation.with_settings(rig=RigName.IDEAL if moving else RigName.LAB), []
-    for watched, other in progress(pairs, f"Watching {'moving' if moving else 'still'} faces"):
+    evaluation = evaluation.with_settings(rig=RigName.IDEAL if moving else RigName.LAB, paper={"binary": True})
+    camera = cache(lambda: evaluation.stack.enter_context(OfflineCamera(evaluation.config, VirtualClock(DECISION_S))))
+    kind, names, scores = "moving" if moving else "still", [_name(mark) for mark in marks], []
+    for watched, other in progress(pairs, f"Watching {kind} faces"):
         key = "watching", evaluation.camera, marks, moving, watched.clear
-        pictures = evaluation.remember(key, partial(_watch, evaluation, watched, marks, moving))
+        pictures = evaluation.remember(key, partial(_watch, camera, watched, marks, moving))
         clear = np.stack([evaluation.embed(photo.clear, photo.landmarks) for photo in (other, watched)])
-        scores.append([clear @ evaluation.embed(pictures[str(mark)], watched.landmarks) for mark in marks])
-        findings.add_row(
-            clear=watched.clear, published=pictures["last"], **{f"{n} frames": pictures[str(n)] for n in marks}
-        )
+        scores.append([clear @ evaluation.embed(pictures[name], watched.landmarks) for name in names])
+        findings.add_row(**pictures)
     to_other, to_own = np.transpose(scores)
-    name = f"match_{'moving' if moving else 'still'}_over_{marks[-1]}"
-    findings.figures |= {f"{name}_after_{mark}": mean_of_means(own) for mark, own in zip(marks, to_own, strict=True)}
-    findings.figures[f"{name}_rise"] = mean_of_means(to_own[-1] - to_own[0])
+    prefix = f"match_{kind}_over_{names[-1]}"
+    findings.figures |= {f"{prefix}_after_{name}": mean_of_means(own) for name, own in zip(names, to_own, strict=True)}
+    rises = to_own[-1] - to_own[marks.index(_SETTLED)]
+    findings.figures[f"{prefix}_rise"] = mean_of_means(rises) | {"faces": len(pairs)}
     return np.asarray(to_other)
 
 
 def seeded_pairs(evaluation: Evaluation, count: int, kinds: Sequence[bool]) -> list[list[Portrait]]:
-    """So many pairs, in equal parts of these kinds: of one person, or of two."""
+    """So many pairs, in equal parts of one person or of two. No first photo comes twice if that can be helped."""
     pairs = evaluation.data.celeba_pairs() if evaluation.tuning else evaluation.data.lfw_pairs()
-    shuffled = [pairs[n] for n in np.random.default_rng(0).permutation(len(pairs))]
-    chosen = [pair for same in kinds for pair in [p for p in shuffled if p[2] == same][: max(count // len(kinds), 1)]]
+    shuffled, chosen = [pairs[n] for n in np.random.default_rng(0).permutation(len(pairs))], list[Pair]()
+    for same in kinds:
+        distinct = {pair[0]: pair for pair in shuffled if pair[2] == same}
+        unused_first = sorted(distinct.values(), key=lambda pair: any(pair[0] == other[0] for other in chosen))
+        chosen += unused_first[: max(count // len(kinds), 1)]
     return [[open_portrait(evaluation, path) for path in pair[:2]] for pair in chosen]
 
 
 def watching(evaluation: Evaluation, moving: bool) -> Findings:
-    """The evidence AUC against a clear photo after 1, 10 and 100 frames, and its paired rise.
+    """What multi-frame super-resolution makes of every tick's readings, with the face's exact path known.
 
-    A still face is on the `lab` rig. A moving one is on `ideal`, and is attacked by multi-frame super-resolution
-    with its exact path known. A match is the judge's cosine between the evidence and the photo itself.
+    A still face is on the `lab` rig. One that moves, stops and moves again is on `ideal`. A match is the judge's cosine
+    between the evidence and the photo itself, and an AUC is against another, clear photo. Rises are paired, from 2 s.
     """
-    findings, marks, name = Findings(), (1, 10, 100), "moving" if moving else "still"
+    findings, (marks, kind) = Findings(), (_MOVING, "moving") if moving else (_STILL, "still")
     pairs = seeded_pairs(evaluation, min(evaluation.limit or _PAIRS, _PAIRS), (True, False))
     scores, same = _similarities(evaluation, pairs, marks, moving, findings), np.arange(len(pairs)) < len(pairs) / 2
     for mark, own in zip(marks, scores, strict=True):
-        findings.add_auc(f"{name}_after_{mark}", own, same)
-    findings.figures[f"auc_{name}_rise"] = auc_difference(scores[-1], scores[0], same)
+        findings.add_auc(f"{kind}_after_{_name(mark)}", own, same)
+    findings.figures[f"auc_{kind}_rise"] = auc_difference(scores[-1], scores[marks.index(_SETTLED)], same)
     return findings
 
 
 def staring(evaluation: Evaluation) -> Findings:
-    """The judge's cosine between the evidence and the clear face itself, after 1 and 1,000 frames."""
-    findings, marks = Findings(), (1, 1000)
+    """The judge's cosine between the evidence and the clear face itself, after 2 s and after 1,000 ticks."""
+    findings = Findings()
     faces = seeded_pairs(evaluation, min(evaluation.limit or _FACES, _FACES), (True,))
     for moving in (False, True):
-        _similarities(evaluation, faces, marks, moving, findings)
+        _similarities(evaluation, faces, _STARING, moving, findings)
     return findings
