@@ -120,9 +120,9 @@ def evaluate(
 
 @app.command()
 def bench(
-    scenes: Annotated[list[Path] | None, typer.Argument(help="Images and videos. Default: the demo's scenes.")] = None,
+    scenes: Annotated[list[Path] | None, typer.Argument(help="Images and videos. Default: the demo's own.")] = None,
     frames: Annotated[int, typer.Option(min=2, metavar="N", help="Frames to time through each interface.")] = 8,
-    seconds: Annotated[float, typer.Option(min=1, max=3600, help="How long to watch each video.")] = 10,
+    seconds: Annotated[float, typer.Option(min=1, max=3600, help="How long to watch each video.")] = 15,
     only: Annotated[bool, typer.Option("--only", help="Leave out the other mode and size, and the paper.")] = False,
     config: ConfigFile = None,
     model: Model = None,

@@ -5,8 +5,10 @@ import time
 import pytest
 from helpers import COFFEE, offline_camera, random_pixels, spid_json, still
 
+from spid.core.config import load_config
 from spid.service.publisher import Publisher
 from spid_tools.bench.interfaces import through_client
+from spid_tools.bench.report import run_bench
 
 RATE = 0.03
 NETWORKS = "apg_ms", "planner_ms", "reconstructor_ms"
@@ -29,6 +31,34 @@ def test_bench_times_every_interface(stand_in):
     period_s = 1 / figures["daemon_frames_a_second"]
     assert period_s - figures["daemon_idle_s"] == pytest.approx(showing_s, rel=0.1)
     assert figures["latency_median_ms"] < figures["latency_99th_ms"]
+
+
+def test_bench_times_the_demos_ticks_beside_the_papers_method(mocker, stand_in):
+    pytest.importorskip("torch")
+    slow = {
+        "serial_frame_s": 10,
+        "patterns": 1e4,
+        "pattern_us": 100,
+        "work_ms": 9000,
+        "apg_ms": 1000,
+        "simulator_ms": 5,
+    }
+    mocker.patch("spid_tools.bench.paper.through_capture", return_value=(slow, None))
+    mocker.patch("spid_tools.bench.paper.paper_bundle", return_value=())
+    mocker.patch("spid_tools.bench.paper.write_bundle")
+    mocker.patch("spid_tools.bench.report._every_interface", return_value={"daemon_frame_s": 1, "work_ms": 90})
+    results = run_bench(load_config(model=stand_in, rate=RATE, rig="ideal"), None, 2, 2, only=False)
+    video, paper = results["video demo.mkv"], results["paper"]
+
+    assert (paper["frames_a_second"], paper["idle_share"], paper["host_ms"]) == (0.1, 0.9, 8000)
+    assert set(paper) - {"frame_s"} < set(video)
+    assert min(video.values()) > 0
+    assert video["longest_gap_s"] >= 0.99 / video["frames_a_second"]
+    assert video["idle_share"] < 1
+    parts_ms = sum(video.get(name, 0) for name in (*NETWORKS, "host_ms"))
+    assert parts_ms == pytest.approx(video["work_ms"], abs=0.01)
+    assert video["work_ms"] <= video["work_most_ms"]
+    assert results["times_faster_than_paper"]["tick demo.mkv"] == pytest.approx(10 * video["frames_a_second"], abs=0.01)
 
 
 def test_latency_counts_the_time_that_publishing_takes(mocker):

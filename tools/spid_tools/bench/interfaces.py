@@ -25,24 +25,30 @@ _LATENCY_FRAMES = 200
 _PATIENCE_S, _LEAST_S = 600, 1
 
 
+def timed_take(offline: OfflineCamera, clock: Stopwatch) -> tuple[Frame, Figures]:
+    """A frame, and what it took: spid's own work, each network's part of that, and the simulator's."""
+
+    def totals() -> Figures:
+        bundle, networks = offline.camera.bundle, defaultdict[str, float](float)
+        for network in (*(apg for apg, _ in bundle.apgs), *bundle.networks.values()):
+            networks[f"{network.name.split('-')[0]}_ms"] += network.busy_s
+        return {"work_ms": clock.now() - clock.rig_s, **networks, "simulator_ms": clock.simulator_s}
+
+    before, frame = totals(), offline.take()
+    return frame, {name: 1000 * (seconds - before[name]) for name, seconds in totals().items()}
+
+
 def through_capture(config: Config, files: list[Path], frames: int) -> tuple[Figures, Frame]:
     """Medians over new scenes, each with the mask's proof and nothing overlapped; and the last frame."""
     start_s, clock, rows = time.perf_counter(), Stopwatch(waits=False), defaultdict(list)
     with OfflineCamera(config, clock) as offline:
-        bundle, opened_s = offline.camera.bundle, time.perf_counter()
-
-        def totals() -> Figures:
-            networks = defaultdict[str, float](float)
-            for network in (*(apg for apg, _ in bundle.apgs), *bundle.networks.values()):
-                networks[f"{network.name.split('-')[0]}_ms"] += network.busy_s
-            return {"work_ms": clock.now() - clock.rig_s, **networks, "simulator_ms": clock.simulator_s}
-
+        opened_s = time.perf_counter()
         for path in islice(cycle(files), frames):
             began_s = time.perf_counter()
             offline.show_scene(open_scene(path, config.colour, config.geometry))
-            before, frame = totals(), offline.take()
-            for name, seconds in totals().items():
-                rows[name].append(1000 * (seconds - before[name]))
+            frame, spent = timed_take(offline, clock)
+            for name, ms in spent.items():
+                rows[name].append(ms)
             rows["capture_s_a_frame"].append(time.perf_counter() - began_s)
             rows["serial_frame_s"].append(frame.header["duration_s"])
             rows["patterns"].append(frame.header["patterns"])
@@ -55,25 +61,26 @@ def through_capture(config: Config, files: list[Path], frames: int) -> tuple[Fig
     return figures | {name: float(np.median(row)) for name, row in rows.items() if max(row) > 0}, frame
 
 
-def through_daemon(config: Config, files: list[Path], frames: int, video_s: float = 0) -> Figures:
-    """The daemon with a subscriber, after its first frame. Every frame is afresh, unless it watches for `video_s`."""
+def through_daemon(config: Config, files: list[Path], frames: int, least_s: float = _LEAST_S) -> Figures:
+    """The daemon with a subscriber, after its first frame, for at least so many frames and so long."""
     settings, clock = config.model_dump(exclude_unset=True, exclude=OWN_SOCKETS), Stopwatch(waits=True)
-    settings |= {} if video_s else {"video": {"max_age_s": 0}}
     with (
         SimulatedCamera(files, clock=clock, **settings) as camera,
         Subscriber(camera.endpoint, predictions=is_task(config.model)) as client,
     ):
         first = client.receive(_PATIENCE_S).header
         start_s, start_cpu_s = clock.now(), time.process_time() - clock.simulator_s
-        headers = list[dict[str, Any]]()
-        while len(headers) < frames or clock.now() < start_s + max(video_s, _LEAST_S):
+        headers, arrivals_s = list[dict[str, Any]](), [start_s]
+        while len(headers) < frames or clock.now() < start_s + least_s:
             headers.append(client.receive(_PATIENCE_S).header)
+            arrivals_s.append(clock.now())
         seconds, cpu_s = clock.now() - start_s, time.process_time() - clock.simulator_s - start_cpu_s
         pattern_s = camera.command("status")["pattern_us"] * 1e-6
     period_s = seconds / (headers[-1]["seq"] - first["seq"])
     return {
         "daemon_frame_s": float(np.median([header["duration_s"] for header in headers])),
         "daemon_frames_a_second": 1 / period_s,
+        "daemon_longest_gap_s": float(np.diff(arrivals_s).max()),
         "daemon_idle_s": period_s - float(np.mean([header["patterns"] for header in headers])) * pattern_s,
         "daemon_cpu_cores": cpu_s / seconds,
     }

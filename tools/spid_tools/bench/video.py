@@ -1,43 +1,43 @@
-"""Compares reuse across frames with capturing each afresh, on a video from a fixed camera."""
+"""Times the ticks of a video."""
 
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from spid.client.wire import Frame
-from spid.core.config import Config, Video
-from spid.core.geometry import as_image
-from spid.sim import scenes
+from spid.core.config import Config
+from spid.sim.scenes import Video
 from spid.testing.offline import OfflineCamera
-from spid_tools.bench.interfaces import Figures
+from spid_tools.bench.interfaces import Figures, through_daemon, timed_take
 from spid_tools.bench.stopwatch import Stopwatch
-from spid_tools.eval.scores import psnr_outside
-from spid_tools.faces import FaceFinder
 
 
-def _watch(config: Config, path: Path, seconds: float) -> list[float]:
-    """The mean PSNR outside faces, against the scene in the middle of each later frame; and the masked share."""
-    clock, frames = Stopwatch(waits=False), list[tuple[Frame, float]]()
+def with_host_work(figures: Figures) -> Figures:
+    """`work_ms` and its parts: the time of each network, and `host_ms` for the rest."""
+    networks = {n: ms for n, ms in figures.items() if n.endswith("_ms") and n not in ("work_ms", "simulator_ms") and ms}
+    return {"work_ms": figures["work_ms"], **networks, "host_ms": figures["work_ms"] - sum(networks.values())}
+
+
+def _work(config: Config, path: Path, seconds: float) -> Figures:
+    """Means over the ticks after the first, which also proves the mask. Nothing is overlapped, so the parts add up."""
+    clock, ticks = Stopwatch(waits=False), list[Figures]()
     with OfflineCamera(config, clock) as offline:
-        offline.show_scene(scenes.Video(path, config.colour, config.geometry))
-        start_s = clock.now()
-        while len(frames) < 2 or clock.now() < start_s + seconds:
-            frame = offline.take()
-            frames.append((frame, clock.now() - start_s - frame.header["duration_s"] / 2))
-    find_faces, rows = FaceFinder(), []
-    with closing(scenes.Video(path, colour=True, geometry=config.geometry)) as video:
-        for frame, middle_s in frames[1:]:
-            scene = as_image(video.picture(int(video.moments(np.array([middle_s]))[0])) / 255)
-            picture = Image.fromarray(frame.image).resize(config.geometry.shape[::-1])
-            truth = np.asarray(Image.fromarray(scene).convert(picture.mode))
-            rows.append((psnr_outside(np.asarray(picture), truth, find_faces(scene).boxes), frame.mask.mean()))
-    return list(np.mean(rows, axis=0))
+        offline.show_scene(Video(path, config.colour, config.geometry))
+        offline.take()
+        end_s = clock.now() + seconds
+        while not ticks or clock.now() < end_s:
+            frame, spent = timed_take(offline, clock)
+            ticks.append(spent | {"patterns": frame.header["patterns"]})
+    means = {name: float(np.mean([tick[name] for tick in ticks])) for name in ticks[0]}
+    slowest_ms = max(tick["work_ms"] for tick in ticks)
+    return {"patterns": means["patterns"], **with_host_work(means), "work_most_ms": slowest_ms}
 
 
-def video_quality(config: Config, path: Path, seconds: float) -> Figures:
-    """The picture with and without reuse. False masks count, and so does what moves during a frame."""
-    afresh = config.model_copy(update={"video": Video(max_age_s=0)})
-    names = "psnr", "masked", "psnr_afresh", "masked_afresh"
-    return dict(zip(names, _watch(config, path, seconds) + _watch(afresh, path, seconds), strict=True))
+def through_video(config: Config, path: Path, seconds: float) -> Figures:
+    """The stream as a subscriber gets it from the daemon, and then the work for a tick."""
+    daemon = through_daemon(config, [path], 1, seconds)
+    return {
+        "frames_a_second": daemon["daemon_frames_a_second"],
+        "longest_gap_s": daemon["daemon_longest_gap_s"],
+        "idle_share": daemon["daemon_idle_s"] * daemon["daemon_frames_a_second"],
+        "cpu_cores": daemon["daemon_cpu_cores"],
+    } | _work(config, path, seconds)
