@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo "$(CURDIR)/.uv/bin/uv")
 INSTALL = "$(UV)" pip install --quiet --python $(BIN)/python --upgrade --editable
 
-.PHONY: demo test lint uv
+.PHONY: demo test lint types types-win32 uv
 
 demo: $(VENV)/.base
 	$(BIN)/spid demo $(ARGS)
@@ -16,9 +16,14 @@ test: $(VENV)/.dev
 lint: $(VENV)/.train
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --exclude soak
 	$(BIN)/lint-imports
+	$(MAKE) --no-print-directory -j 2 types types-win32
+
+types: $(VENV)/.train
+	$(BIN)/mypy
+
+types-win32: $(VENV)/.train
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --exclude soak
 
 # From another folder, since pyenv's python3 refuses to start beside a .python-version that it lacks.
 # The uv program needs no Python, so an old python3 may fetch it too.

@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from spid.core.arrays import Bytes, Floats
 from spid.core.errors import SpidError
 from spid.core.progress import progress
+from spid_tools.boxes import shared_areas
 from spid_tools.eval.baselines import defocused
 from spid_tools.eval.crops import Crop
 from spid_tools.eval.evaluation import Arrays, Evaluation, Findings
@@ -90,7 +91,7 @@ class Matches:
         detections, free = [], np.ones(len(boxes), bool)
         for n in np.argsort(-found["scores"]):
             box, label = found["boxes"][n], str(found["labels"][n])
-            shared = _areas(np.hstack([np.maximum(box[:2], boxes[:, :2]), np.minimum(box[2:], boxes[:, 2:])]))
+            shared = shared_areas(box, boxes)
             overlaps = np.r_[shared / (_areas(box) + _areas(boxes) - shared) * [own == label for own in labels], 0]
             right = bool(overlaps.max() >= _OVERLAP and free[overlaps.argmax()])
             if right:

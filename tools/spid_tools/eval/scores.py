@@ -128,7 +128,8 @@ def psnr_outside(picture: Bytes, truth: Bytes, boxes: Floats) -> float:
 
 def psnr_within(picture: Bytes, truth: Bytes, pixels: Bools) -> float:
     """PSNR in dB over all channels of these pixels, `[y, x]`."""
-    errors = np.square(picture[pixels].astype(float) - truth[pixels])
+    differences = picture[pixels].astype(float) - truth[pixels]
+    errors = differences**2
     error = errors.sum() / max(errors.size, 1) / 255**2
     return float(-10 * np.log10(max(error, 10 ** (-_PERFECT_DB / 10))))
 

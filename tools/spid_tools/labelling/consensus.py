@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from spid.core.arrays import Floats
-from spid_tools.boxes import overlapping_groups
+from spid_tools.boxes import overlapping_groups, shared_areas
 from spid_tools.labelling.detectors import CENTERFACE, TURNS, YOLOX, YUNET, Detection, Kind
 
 # The score from which a detector vouches for a box, and from which it casts doubt on the place.
@@ -44,7 +44,7 @@ class _Candidate:
         return len({d.turn for d in self.detections if d.detector == detector and d.score >= _VOUCHES[detector]})
 
     def holds(self, part: _Candidate) -> bool:
-        shared = (np.minimum(self.box[2:], part.box[2:]) - np.maximum(self.box[:2], part.box[:2])).clip(0).prod()
+        (shared,) = shared_areas(self.box, part.box[None])
         own, theirs = ((box[2:] - box[:2]).prod() for box in (self.box, part.box))
         return bool(shared >= _INSIDE * theirs and theirs >= _LEAST_AREA[part.detections[0].kind] * own)
 
