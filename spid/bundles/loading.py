@@ -40,10 +40,13 @@ class Bundle[Kind: Manifest]:
         return list(dict.fromkeys(target for manifest in manifests for target in manifest.targets or [manifest.name]))
 
     @property
+    def every_network(self) -> list[Network]:
+        return [*(apg for apg, _ in self.apgs), *self.trackers.values(), *self.networks.values()]
+
+    @property
     def provider(self) -> str:
         """What the networks really run on."""
-        networks = [*self.networks.values(), *(apg for apg, _ in self.apgs), *self.trackers.values()]
-        return "+".join(sorted({network.provider for network in networks}))
+        return "+".join(sorted({network.provider for network in self.every_network}))
 
 
 def bundle_folder(model: str) -> Path:

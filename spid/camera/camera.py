@@ -89,8 +89,6 @@ class Camera:
 
     def change(self, config: Config) -> None:
         """Take up another name, rate or `[privacy]` table from the next frame on."""
-        if config.privacy != self.config.privacy:
-            self.halt()  # so that nothing that was measured under looser settings is published again
         if config.privacy.zones != self.config.privacy.zones:
             self.devices.set_zones(config)
             self._working = False
@@ -136,7 +134,7 @@ class Camera:
         try:
             if not self._working:
                 self.devices.connect()
-                self.devices.set_timing(self._in_force.timing)
+                self.devices.set_calibration(self._in_force)
                 self.halt()
             self._working = False
             if (wanted := self._for_ticks if tick else self.calibration) is not self._in_force:

@@ -34,8 +34,11 @@ def burst_gain(picture: RunningPicture, error: Floats) -> Floats:
     return np.asarray(moving + TUNING.refining_worth * worth_in_noise(picture, error), np.float32)
 
 
-def plan_burst(picture: RunningPicture, limits: Ints, gain: Floats, budget: int) -> Order:
-    """The order of about `budget` patterns at most that gains the most. A crowd gets coarser planes, not more time."""
+def plan_burst(picture: RunningPicture, limits: Ints, gain: Floats, spare: int, budget: int) -> tuple[Order, Bools]:
+    """The order that gains the most, and its tail. A crowd gets coarser planes, and not more time.
+
+    About `budget` patterns at most go anywhere. The tail has `spare` more, which only refine what is still.
+    """
     cells = (limits[:, None] >= _LEVELS[:, None]) & _CELLS
     cells[:, 0] &= limits == 1
     costs = codes_for(cells).sum(axis=-1)
@@ -50,5 +53,7 @@ def plan_burst(picture: RunningPicture, limits: Ints, gain: Floats, budget: int)
     # The means come first in a cell that has none, or may have moved, for they tell whether its other planes hold.
     unsure = (cells & ((picture.levels < MEANS) | (picture.stale > TUNING.least_change))).any(axis=1)
     gains[unsure, 0] = gains[unsure].max(axis=1)
-    planes = best_within(gains, cost, gains > 0, budget)
-    return Order(cells & planes.any(axis=1)[:, None], planes, _LEVELS[best])
+    lead = best_within(gains, cost, gains > 0, budget)
+    still = ~unsure & (picture.quiet.min(axis=1) > TUNING.moving_ticks)
+    tail = best_within(gains, cost, (gains > 0) & ~lead & still[:, None], spare)
+    return Order(cells, lead | tail, _LEVELS[best]).only(True), tail

@@ -27,19 +27,22 @@ def _patterns_in(access: LadderAccess, seconds: float) -> int:
     return round(seconds / access.pattern_s)
 
 
-def _play(access: LadderAccess, plan: Callable[[int], Order], budget: int, tail_of: Callable[[Order], Bools]) -> None:
-    """Measure the order that `plan` gives for a budget, less what the mask's checks rule out, and cut down to fit."""
+def _play(access: LadderAccess, plan: Callable[[int], tuple[Order, Bools]], budget: int) -> None:
+    """Measure the order and the tail that `plan` gives for a budget, cut down until they fit the frame."""
     room = access.room()
     budget = max(min(room, budget), 0)
     while True:
-        order = plan(budget)
-        if not access.can_mask:
-            order = order.only((order.cells == access.measured.usable).all(axis=1, keepdims=True))
-        order = order.only(~access.sitting_out(order)[:, None])
-        tail = tail_of(order)
+        order, tail = plan(budget)
         if (patterns := sum(len(CodedOrder(order.only(part)).shapes) for part in (~tail, tail))) <= room:
             return access.measure(order, tail)
         budget = max(min(budget, patterns) - (patterns - room) - CELLS, 0)
+
+
+def _checkable(access: LadderAccess, order: Order) -> Order:
+    """An order less what the mask's checks rule out."""
+    if not access.can_mask:
+        order = order.only((order.cells == access.measured.usable).all(axis=1, keepdims=True))
+    return order.only(~access.sitting_out(order)[:, None])
 
 
 class Ladder:
@@ -75,14 +78,24 @@ class Ladder:
         gain: Floats = (~measured.known).astype(np.float32)
         if measured.levels.max() >= MEANS:
             gain = worth_in_noise(measured, self._errors(access))
-        plan = partial(choose, measured, access.limits, access.risk, gain, markup=markup, skip=skip)
-        _play(access, plan, access.room(), partial(least_needed, gain=gain, patterns=_patterns_in(access, TUNING.thinking_s)))
+
+        def plan(budget: int) -> tuple[Order, Bools]:
+            order = _checkable(access, choose(measured, access.limits, access.risk, gain, budget, markup, skip))
+            return order, least_needed(order, gain, _patterns_in(access, TUNING.thinking_s))
+
+        _play(access, plan, access.room())
 
     def _burst(self, access: LadderAccess, skip: Bools) -> None:
-        picture = cast(RunningPicture, access.measured)
+        """Measure what has moved. What is still is refined meanwhile, and while the tick is decided."""
+        picture, spare = cast(RunningPicture, access.measured), _patterns_in(access, TUNING.deciding_s)
         gain = burst_gain(picture, self._errors(access)) * ~skip
-        budget = max(_patterns_in(access, TUNING.tick_display_s), TUNING.least_tick) - access.spent
-        _play(access, partial(plan_burst, picture, access.limits, gain), budget, lambda order: order.planes & False)
+        most = max(_patterns_in(access, TUNING.burst_s), TUNING.least_burst) - access.spent
+
+        def plan(budget: int) -> tuple[Order, Bools]:
+            order, tail = plan_burst(picture, access.limits, gain, max(budget - most, 0), min(budget, most))
+            return _checkable(access, order), tail
+
+        _play(access, plan, most + spare)
 
     def reconstruct(self, access: LadderAccess) -> Floats:
         """The picture of what was measured. This runs once the frame has ended, and its last readings are in."""

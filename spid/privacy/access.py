@@ -67,8 +67,7 @@ class Access:
         """End the frame. This is the gate's call: a policy that makes it loses the frame."""
         with self._latch:
             outcome = self._finish()
-            self._mask.check_place()
-            self._mask.rig.confirm()
+            self._check()
         self._latch.error = CaptureError(Cause.POLICY, "the policy went on after its frame had ended")
         return outcome
 
@@ -77,6 +76,10 @@ class Access:
 
     def _finish(self) -> Outcome:
         return Outcome(~self.unzoned, ~self.unzoned, np.zeros_like(self.unzoned))
+
+    def _check(self) -> None:
+        self._mask.check_place()
+        self._mask.rig.confirm()
 
     def _refuse(self, what: str) -> NoReturn:
         raise CaptureError(Cause.POLICY, f"the gate refused the policy, which asked for {what}; report this as a bug")
@@ -110,6 +113,10 @@ class PaperAccess(Access):
             segment = self._soft(bases, first, end, weights)
             self._soft_patterns += segment.readings[0].size
             return segment
+
+    def _check(self) -> None:
+        if not self._soft:  # which needs no mask
+            super()._check()
 
     def _finish(self) -> Outcome:
         # The paper publishes its reconstruction as it is, so only the zones are filled.

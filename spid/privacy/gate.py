@@ -12,7 +12,7 @@ from typing import Any, cast
 from spid.bundles.loading import Bundle
 from spid.bundles.manifests import LadderManifest, Manifest, PaperManifest
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.config import Config
+from spid.core.config import Config, Privacy
 from spid.core.geometry import any_of
 from spid.core.rig import Library, Rig
 from spid.privacy.access import Access, PaperAccess, TaskAccess
@@ -35,6 +35,7 @@ class Gate:
     def __init__(self, rig: Rig) -> None:
         self._rig, self._mask = rig, MaskGuard(rig)
         self._scene: SceneMemory | None = None
+        self._privacy: Privacy | None = None
 
     def flash(self, on: Bools, blocks: Ints) -> Floats:
         """For calibration: the volts, `[input, pattern]`, with each block in turn wholly on, or else with none."""
@@ -82,6 +83,9 @@ class Gate:
 
     def _prepare(self, bundle: Bundle[Manifest], config: Config, soft: SoftOptics | None, tick: bool) -> Callable[[], Access]:
         """Make the checks that come between frames."""
+        if self._privacy and config.privacy != self._privacy:
+            self.halt()  # so that nothing that was measured under looser settings is published again
+        self._privacy = config.privacy
         rig, mask, manifest = self._rig, self._mask, bundle.manifest
         if isinstance(manifest, LadderManifest):
             ladder = cast(Bundle[LadderManifest], bundle)

@@ -132,7 +132,14 @@ class LadderAccess(Access):
         self._limits.abandon()
 
     def _finish(self) -> Outcome:
-        self._absorb(self._playing)
+        if not self.is_tick:
+            self._absorb(self._playing)
+            self._playing = []
         outcome = self._limits.finish()
         self._measured = self._measured.copy()  # the next frame begins while this one's picture is made
         return outcome
+
+    def _check(self) -> None:
+        """A tick's tail has played during its decision, so it counts for the next, whose APGs will see it."""
+        super()._check()
+        self._absorb(self._playing)

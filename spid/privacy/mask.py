@@ -121,17 +121,17 @@ class MaskGuard:
             return self._none
         return np.asarray(np.equal(self._choose_witness(patterns), self._blocks))
 
-    def show(self, cells: Bools, shapes: Ints, blocks: Ints) -> Readings:
-        """Show each shape on its block, with only `cells`, `[block, cell]`, open."""
-        return self.start(cells, shapes, blocks, len(shapes))[0]()
+    def show(self, cells: Bools, shapes: Ints, blocks: Ints, harmless: Bools | bool = False) -> Readings:
+        """Show each shape on its block, with only `cells`, `[block, cell]`, open.
+
+        `harmless` blocks are those on which the patterns would be safe with no mask at all.
+        """
+        return self.start(cells, shapes, blocks, len(shapes), harmless)[0]()
 
     def start(
         self, cells: Bools, shapes: Ints, blocks: Ints, cut: int, harmless: Bools | bool = False
     ) -> tuple[Pending, Pending]:
-        """As `show`, with the readings before and after pattern `cut` apart. Both must be waited for.
-
-        `harmless` blocks are those on which the patterns would be safe with no mask at all.
-        """
+        """As `show`, with the readings before and after pattern `cut` apart. Both must be waited for."""
         patterns = np.bincount(blocks, minlength=len(self._blocks))
         if self._needs_no_mask(cells, patterns):
             return self._start_witnessed(shapes, blocks, cut)
@@ -177,6 +177,8 @@ class MaskGuard:
         witness = self._witness
         assert witness is not None
         waiting = ~(self._open | harmless)[blocks] | (np.arange(len(blocks)) >= cut)
+        if not waiting.any():
+            return self._start_witnessed(shapes, blocks, cut)
         check, early = self._queue(_sums(np.array([witness])), (shapes[~waiting], blocks[~waiting]))
         self._check(check)
         lead, rest = self._start_witnessed(shapes[waiting], blocks[waiting], int(waiting[:cut].sum()))

@@ -9,7 +9,7 @@ from spid.core.tuning import TUNING
 from spid.privacy.limits import Limits, Outcome
 from spid.privacy.look import Look
 from spid.privacy.scene import SceneMemory
-from spid.privacy.targets import Finder, context_input
+from spid.privacy.targets import Finder, context_input, safe_levels
 from spid.sensing.coding import CodedOrder
 from spid.sensing.orders import MEANS, Order, sums_of
 from spid.sensing.picture import BlockChange, RunningPicture
@@ -40,7 +40,7 @@ class TickLimits(Limits):
         self._near = self._geometry.around(self._moving, TUNING.moving_reach)
         self._set_limits(np.zeros(self._geometry.blocks, bool), np.full(self._geometry.blocks, FINEST_LEVEL))
 
-    def first_order(self, room: int) -> tuple[Order, Bools]:
+    def first_order(self, room: int) -> tuple[Order, Bools, Bools]:
         """The arguments for the look: every block's sum, and up to `room` patterns more.
 
         A burst has one level in each block, so in a block with coarse and fine limits the coarse have their turn here.
@@ -51,7 +51,8 @@ class TickLimits(Limits):
         chosen = np.argsort(-waiting)[: max(min(TUNING.mixed_blocks, (room - len(lowest)) // CELLS), 0)]
         order = sums_of(picture.usable)
         order.levels[chosen] = (lowest * (waiting > TUNING.least_change))[chosen]
-        return order, self._scene.unseen | any_of(self._near)
+        harmless = order.levels <= safe_levels(self.risk).min(axis=1)
+        return order, self._scene.unseen | any_of(self._near), harmless
 
     def begin(self, change: BlockChange, look: Look) -> None:
         """Set the limits by what the blocks' sums say."""
@@ -102,8 +103,9 @@ class TickLimits(Limits):
         targets = self._finder(picture, context)
 
         new = scene.follow(targets, moved)
-        cleared = np.maximum(self._shown + 1, scene.earned * ~moved)
-        scene.earned = np.where(usable, np.where(self._shown >= 0, cleared, scene.earned), MEANS).clip(0, FINEST_LEVEL)
+        earned = np.where(moved & (self._shown >= 0), self._shown + 1, np.maximum(scene.earned, self._shown + 1))
+        earned = np.maximum(earned, (picture.levels + 1) * (picture.quiet > TUNING.moving_ticks))
+        scene.earned = np.where(usable, earned, MEANS).clip(0, FINEST_LEVEL)
         held = scene.hold(1)
         filled = targets.filled | cell_list(scene.tracks.covered) | scene.filled | scene.late | ~usable
         background.store(~held & ~scene.blurred & ~geometry.around(filled, TUNING.guard_cells))

@@ -76,10 +76,9 @@ class RunningPicture(Coefficients):
         self._uncovered, covered, self.usable = usable & ~self.usable, self.usable & ~usable, usable
         self._forget(covered)
         self.coefficients[:, covered, 0] = TUNING.unseen_grey * CELL
-        self.altered, self.replaced, self.quiet = self.altered & False, self.replaced & False, self.quiet + 1
         self.expire()
         near = (share * self._geometry.highest(self._activity, reach) for reach, share in enumerate(TUNING.spreading))
-        self.stale = np.minimum(self.stale + np.max(list(near), axis=0), TUNING.most_stale) * usable
+        self.stale = np.minimum(self.stale + np.max(list(near), axis=0) + TUNING.ageing, TUNING.most_stale) * usable
 
     def expire(self) -> None:
         """Drop what would be too old by the end of this tick."""
@@ -214,3 +213,4 @@ class RunningPicture(Coefficients):
     def settle(self) -> None:
         """End a tick. What has not moved in it is less likely to."""
         self._activity *= np.where(self.quiet > 0, np.float32(TUNING.fading), 1)
+        self.altered, self.replaced, self.quiet = self.altered & False, self.replaced & False, self.quiet + 1
