@@ -61,7 +61,6 @@ class FrameLimits(Limits):
         self._sticky = np.where((scene.targets.hold >= 1) & self._changed[..., None], np.float32(TUNING.stickiness), 1)
         scene.release(self._changed)
         self._allowed = scene.ceilings(np.zeros_like(self._changed))[..., None] > np.arange(FINEST_LEVEL)
-        self._shown: Ints = np.zeros(self._changed.shape, int)
         self._restarts: dict[CodedOrder, Ints] = {}
         self.measured = measured = Measurements(scene.picture.usable, len(finder.flat))
         seen = any_of(measured.usable)
@@ -69,7 +68,7 @@ class FrameLimits(Limits):
         self.review(always=True)
 
     def note_shown(self, order: Order, parts: tuple[CodedOrder, ...]) -> None:
-        self._shown = np.maximum(self._shown, np.where(order.cells, order.levels[:, None], 0))
+        super().note_shown(order, parts)
         self._restarts |= dict.fromkeys(parts, self.measured.restarts.copy())
 
     def absorb(self, coded: CodedOrder, readings: Readings) -> None:
@@ -78,7 +77,7 @@ class FrameLimits(Limits):
         order, values, variance = coded.decode(readings, before == self._restarts.pop(coded))
         measured.absorb(order, values, variance)
         measured.forget_changed(order, coded.sums(readings))
-        self._shown[measured.restarts > before] = 0
+        self._scene.shown[measured.restarts > before] = 0
 
     def review(self, always: bool) -> None:
         levels, usable = self.measured.levels, self.measured.usable
@@ -88,7 +87,7 @@ class FrameLimits(Limits):
         risk = self._targets.hold * self._sticky
         self.risk = np.where(self._allowed, risk, np.maximum(risk, 2))
         if self._finder.hides:
-            self.finest = finest_levels(levels, usable, self.risk, self._shown)
+            self.finest = finest_levels(levels, usable, self.risk, self._scene.shown)
         else:
             self.finest = np.where(levels < MEANS, MEANS, FINEST_LEVEL) * usable
 

@@ -8,6 +8,7 @@ import numpy as np
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.geometry import any_of
 from spid.core.rig import Readings
+from spid.privacy.scene import SceneMemory
 from spid.privacy.targets import safe_levels
 from spid.sensing.coding import CodedOrder
 from spid.sensing.measurements import Coefficients
@@ -38,6 +39,7 @@ class Limits(ABC):
     measured: Coefficients
     risk: Floats
     finest: Ints
+    _scene: SceneMemory
 
     def objection(self, order: Order) -> str | None:
         """What is wrong with showing this order now, if anything is."""
@@ -61,8 +63,9 @@ class Limits(ABC):
         """`[block]`: where the order would be safe with every cell open. Means never are, for subtraction."""
         return np.asarray((order.levels > MEANS) & ((self.finest >= order.levels[:, None]) | ~unzoned).all(axis=1))
 
-    def note_shown(self, order: Order, parts: tuple[CodedOrder, ...]) -> None:  # noqa: B027
+    def note_shown(self, order: Order, parts: tuple[CodedOrder, ...]) -> None:
         """Count an order, which plays in these parts, as known to an attacker whatever becomes of its readings."""
+        self._scene.shown = np.maximum(self._scene.shown, order.cells * order.levels[:, None])
 
     @abstractmethod
     def absorb(self, coded: CodedOrder, readings: Readings) -> None:

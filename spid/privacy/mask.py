@@ -178,7 +178,9 @@ class MaskGuard:
         assert witness is not None
         waiting = ~(self._open | harmless)[blocks] | (np.arange(len(blocks)) >= cut)
         if not waiting.any():
-            return self._start_witnessed(shapes, blocks, cut)
+            whole = np.append(shapes, ALL_ON), np.append(blocks, witness)
+            check, early, nothing = self._queue(_sums(np.array([witness])), whole, _sums(blocks[:0]))
+            return lambda: [self._check(run) for run in (check, early)][1], nothing
         check, early = self._queue(_sums(np.array([witness])), (shapes[~waiting], blocks[~waiting]))
         self._check(check)
         lead, rest = self._start_witnessed(shapes[waiting], blocks[waiting], int(waiting[:cut].sum()))

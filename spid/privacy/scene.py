@@ -24,6 +24,7 @@ class SceneMemory:
     Attributes:
         targets: The APGs' last answer.
         earned: The finest level that the APGs have cleared for what each cell showed when it was last measured.
+        shown: The finest level that has been shown on what each cell shows, in any frame.
         unseen: The blocks, `[block]`, that the last look for change left out.
         late, filled, blurred: What a finished frame has hidden. It stays so until the cell shows something else.
     """
@@ -40,7 +41,7 @@ class SceneMemory:
         """For another scene."""
         self.tracks, self.targets = Tracks(self.geometry.grid), TargetMap(self.geometry, [])
         self.late, self.filled, self.blurred = np.zeros((3, *self.earned.shape), bool)
-        self._reached, self._held_frames = np.zeros((2, *self.earned.shape), int)
+        self.shown, self._reached, self._held_frames = np.zeros((3, *self.earned.shape), int)
         self._ceilings = np.full(self.earned.shape, FINEST_LEVEL)
 
     @property
@@ -77,7 +78,7 @@ class SceneMemory:
     def release(self, cells: Bools) -> None:
         """These cells show something else, so the APGs judge them afresh."""
         self._ceilings[cells] = FINEST_LEVEL
-        self._reached[cells] = self._held_frames[cells] = 0
+        self.shown[cells] = self._reached[cells] = self._held_frames[cells] = 0
         self.late[cells] = self.filled[cells] = self.blurred[cells] = False
 
     def ceilings(self, upheaval: Bools) -> Ints:

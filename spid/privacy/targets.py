@@ -62,7 +62,8 @@ def _hold(geometry: Geometry, odds: Floats, thresholds: Thresholds) -> Floats:
     rim = geometry.around(_over(odds[..., LARGE], TUNING.sure_target) > 1, TUNING.rim_cells)
     core = _over(odds[..., LARGE], thresholds.core).reshape(-1, 4, 4).min(axis=-1).repeat(4, axis=-1)
     hold = _over(odds, thresholds.hold) / np.where(rim, np.float32(thresholds.rim), 1)[..., None]
-    return np.maximum.accumulate(np.maximum(hold, core[..., None]), axis=-1)
+    highest: Floats = np.maximum(hold, core[..., None])
+    return np.maximum.accumulate(highest, axis=-1)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class TickLimits(Limits):
 
     def __init__(self, scene: SceneMemory, finder: Finder) -> None:
         self.measured, self._scene, self._geometry, self._finder = scene.picture, scene, scene.geometry, finder
-        self._shown = np.full(scene.earned.shape, -1)
+        self._read = np.full(scene.earned.shape, -1)  # the level of each cell's readings in this tick
         self._moving = self.measured.quiet <= TUNING.moving_ticks
         self._near = self._geometry.around(self._moving, TUNING.moving_reach)
         self._set_limits(np.zeros(self._geometry.blocks, bool), np.full(self._geometry.blocks, FINEST_LEVEL))
@@ -69,8 +69,9 @@ class TickLimits(Limits):
         picture.coarsen(picture.usable & (wide & ~seen)[:, None])
         self._scene.earned[wide] = 0
         self._scene.release(wide[:, None] & (change.changed[:, None] | (not change.same_scene)) & picture.usable)
-        self._shown[seen[:, None] & (picture.levels == 0)] = 0
+        self._read[seen[:, None] & (picture.levels == 0)] = 0
         if look.detail:
+            self.note_shown(look.detail[0].order, ())
             self.absorb(*look.detail)
 
     def _set_limits(self, upheaval: Bools, arrivals: Ints) -> None:
@@ -91,19 +92,19 @@ class TickLimits(Limits):
     def absorb(self, coded: CodedOrder, readings: Readings) -> None:
         order, values, variance = coded.decode(readings, np.ones(self._geometry.blocks, bool))
         self.measured.absorb(order, values, variance)
-        self._shown = np.maximum(self._shown, np.where(order.only(order.levels[:, None] > 0).cells, order.reached[:, None], -1))
+        self._read = np.maximum(self._read, np.where(order.only(order.levels[:, None] > 0).cells, order.reached[:, None], -1))
 
     def finish(self) -> Outcome:
         scene, picture, geometry = self._scene, self.measured, self._geometry
         background, usable, moved = scene.background, picture.usable, picture.quiet == 0
-        restored = background.restore(self._shown >= MEANS, self._finder.clock.now())
+        restored = background.restore(self._read >= MEANS, self._finder.clock.now())
         scene.release(picture.replaced | (restored & moved))
         tracked = scene.tracks.expected
         context = context_input(*map(geometry.cell_map, (background.difference, background.remembered & usable)), tracked)
         targets = self._finder(picture, context)
 
         new = scene.follow(targets, moved)
-        earned = np.where(moved & (self._shown >= 0), self._shown + 1, np.maximum(scene.earned, self._shown + 1))
+        earned = np.where(moved & (self._read >= 0), self._read + 1, np.maximum(scene.earned, self._read + 1))
         earned = np.maximum(earned, (picture.levels + 1) * (picture.quiet > TUNING.moving_ticks))
         scene.earned = np.where(usable, earned, MEANS).clip(0, FINEST_LEVEL)
         held = scene.hold(1)

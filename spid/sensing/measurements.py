@@ -115,7 +115,8 @@ class Measurements(Coefficients):
             old = stored[blocks, :, planes]
             stored[blocks, :, planes] = old + share * (new - old)
 
-        self.levels = np.maximum(self.levels, order.cells * order.reached[:, None]).astype(np.int8)
+        reached: Ints = order.cells * order.reached[:, None]
+        self.levels = np.maximum(self.levels, reached).astype(np.int8)
         self._share_out_pools()
 
     def _restart(self, blocks: Ints) -> None:
