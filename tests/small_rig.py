@@ -74,14 +74,14 @@ class SmallRig:
         looks: The inputs of each call.
     """
 
-    def __init__(self, pixels=None, zones=(), rig="ideal", **settings):
+    def __init__(self, pixels=None, zones=(), rig="ideal", ticks=False, **settings):
         self.simulator, self.devices, calibration = _connected(tuple(zones), rig)
         self.config = small_config(zones, rig=rig, **settings)
         self.safe, self.odds, self.looks = np.full(EVERY_CELL.shape, 5), np.ones(EVERY_CELL.shape), []
         self.gate, self.sure = open_gate(self.devices), True
         self.gate.halt()
         self.simulator.clock.sleep(1e4)  # past any fault of an earlier test
-        self.devices.set_calibration(calibration)
+        self.devices.set_calibration(calibration.for_ticks() if ticks else calibration)
         networks = {"planner": self._plan, "reconstructor": self._reconstruct}
         self.bundle = Bundle("small", LADDER, networks, [(self._find, LADDER)])
         self.show(texture() if pixels is None else pixels)
@@ -103,13 +103,23 @@ class SmallRig:
             evidence.record(*shown)
         return cell_list(evidence.pitches())
 
-    def expose(self, policy, bundle=None, soft=None):
-        return self.gate.expose(bundle or self.bundle, self.config, policy, soft)
+    def expose(self, policy, bundle=None, soft=None, tick=False):
+        return self.gate.expose(bundle or self.bundle, self.config, policy, soft, tick)
 
-    def take(self):
+    def take(self, tick=False):
         """A frame of the real ladder policy."""
-        develop, record = self.expose(partial(Ladder(self.bundle).expose, config=self.config))
+        develop, record = self.expose(partial(Ladder(self.bundle).expose, config=self.config), tick=tick)
+        self.outcome = record.outcome
         return redact(develop(), record, 0, self.simulator.clock.now())
+
+    def tick(self, pixels=None, times=1):
+        """The last of so many ticks. The record then holds that one alone."""
+        if pixels is not None:
+            self.show(pixels)
+        for _ in range(times):
+            self.watch()
+            frame = self.take(tick=True)
+        return frame
 
     def _find(self, **inputs):
         self.looks.append(inputs)

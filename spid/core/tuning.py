@@ -92,7 +92,9 @@ class Tuning:
     # Following targets
     stickiness: float = _tuned(3, "factor on the odds", "A held cell that changes most likely shows the same target.")
     foreground_scale: float = _tuned(0.12, "share of white", "The tracker was trained with differences on this scale.")
-    new_chance: float = _tuned(0.5, "probability", "A patch this likely to show a target starts a track.")
+    new_chances: tuple[float, ...] = _tuned(
+        (0.9, 0.85, 0.6, 0.5, 0.5), "probabilities, by safe level", "Start a track. A large one is hard to disprove."
+    )
     following_chance: float = _tuned(0.2, "probability", "In the dark the APG has only the surroundings to go by.")
     patch_share: float = _tuned(0.4, "share of the likeliest cell's chance", "Where a target's patch ends.")
     box_growth: float = _tuned(0.12, "share of the size, a side", "A face's rim and hairline tell who it is too.")

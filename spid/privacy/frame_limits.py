@@ -60,7 +60,7 @@ class FrameLimits(Limits):
         self._changed = scene.geometry.beside(changed)[:, None].repeat(CELLS, axis=1)
         self._sticky = np.where((scene.targets.hold >= 1) & self._changed[..., None], np.float32(TUNING.stickiness), 1)
         scene.release(self._changed)
-        self._allowed = scene.ceilings(np.zeros_like(self._changed))[..., None] > np.arange(FINEST_LEVEL)
+        self._allowed = scene.ceilings(self._changed)[..., None] > np.arange(FINEST_LEVEL)
         self._restarts: dict[CodedOrder, Ints] = {}
         self.measured = measured = Measurements(scene.picture.usable, len(finder.flat))
         seen = any_of(measured.usable)
@@ -95,7 +95,7 @@ class FrameLimits(Limits):
         if not self._kept:
             self._kept = True
             self._scene.adopt(self.measured)
-            self._scene.follow(self._targets, self._changed)
+            self._scene.follow(self._targets, self._changed, live=False)
 
     def finish(self) -> Outcome:
         self.review(always=False)

@@ -81,17 +81,21 @@ class SceneMemory:
         self.shown[cells] = self._reached[cells] = self._held_frames[cells] = 0
         self.late[cells] = self.filled[cells] = self.blurred[cells] = False
 
-    def ceilings(self, upheaval: Bools) -> Ints:
-        """The finest levels that earlier frames allow. A target may have jumped onto cells in `upheaval`."""
-        return np.asarray(np.minimum(self._ceilings, cell_list(self.tracks.limits(self.geometry.cell_map(upheaval)))))
+    def ceilings(self, moving: Bools | bool, upheaval: Bools | bool = False) -> Ints:
+        """The finest levels that earlier frames allow.
 
-    def follow(self, targets: TargetMap, moved: Bools) -> Bools:
+        A track may come onto any of the `moving` cells near it, and may have jumped onto those in `upheaval`.
+        """
+        tracked = cell_list(self.tracks.limits(self.geometry.cell_map(np.broadcast_to(upheaval, self.late.shape))))
+        return np.where(moving & (tracked < self._ceilings), tracked, self._ceilings)
+
+    def follow(self, targets: TargetMap, moved: Bools, live: bool) -> Bools:
         """Take in the APGs' answer on the picture. Give the cells of the targets that are new."""
         background, self.targets, lit = self.background, targets, self.picture.usable
         empty = np.where(lit, background.showing, background.remembered)
         chances: Floats = self.geometry.gridded(targets.odds / (1 + targets.odds))
-        maps = map(self.geometry.cell_map, (lit, moved, self.picture.levels >= MEANS, empty))
-        new = cell_list(self.tracks.update(chances, *maps))
+        lit, moved, sharp, empty = map(self.geometry.cell_map, (lit, moved, self.picture.levels >= MEANS, empty))
+        new = cell_list(self.tracks.update(chances, lit, moved, sharp, empty, live))
         background.wipe(new & background.showing)  # the room is not to have a target in it
         return new
 

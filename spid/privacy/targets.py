@@ -43,9 +43,9 @@ def apg_inputs(measured: Coefficients, geometry: Geometry, flat: Floats | float)
     return {"estimate": np.broadcast_to(estimate, (3, *estimate.shape[1:])), "levels": levels[None]}
 
 
-def context_input(difference: Floats, remembered: Bools, tracked: Bools) -> Floats:
-    """For a tracker, from maps: how far each cell's mean is from the room's, where that is known, and the tracks."""
-    return np.stack([np.tanh(difference / TUNING.foreground_scale) * remembered, remembered, tracked], dtype=np.float32)
+def context_input(difference: Floats, remembered: Bools, dark: Bools) -> Floats:
+    """For a tracker, from maps: how far each cell's mean is from the room's, where that is known, and the dark tracks."""
+    return np.stack([np.tanh(difference / TUNING.foreground_scale) * remembered, remembered, dark], dtype=np.float32)
 
 
 def _over(odds: Floats, chance: float | tuple[float, ...]) -> Floats:

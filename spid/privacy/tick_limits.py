@@ -85,7 +85,7 @@ class TickLimits(Limits):
         follows = (self._near | (arrivals[:, None] < FINEST_LEVEL)) & (carried > 0) & (arrivals[:, None] > 0)
         earned = np.where(follows, carried.clip(0, TUNING.moving_level), np.minimum(scene.earned, arrivals[:, None]))
         doubts = FINEST_LEVEL - geometry.highest((FINEST_LEVEL - safe) * (moving & usable), 1)
-        safe = np.min([safe, doubts, scene.ceilings(upheaval[:, None].repeat(CELLS, axis=1))], axis=0)
+        safe = np.min([safe, doubts, scene.ceilings(self._finder.ticks, upheaval[:, None])], axis=0)
         self.risk = (safe[..., None] <= np.arange(FINEST_LEVEL)).astype(np.float32)
         self.finest = in_whole_pools(np.minimum(earned, safe), usable)
 
@@ -99,16 +99,17 @@ class TickLimits(Limits):
         background, usable, moved = scene.background, picture.usable, picture.quiet == 0
         restored = background.restore(self._read >= MEANS, self._finder.clock.now())
         scene.release(picture.replaced | (restored & moved))
-        tracked = scene.tracks.expected
-        context = context_input(*map(geometry.cell_map, (background.difference, background.remembered & usable)), tracked)
+        dark = scene.tracks.dark
+        context = context_input(*map(geometry.cell_map, (background.difference, background.remembered & usable)), dark)
         targets = self._finder(picture, context)
 
-        new = scene.follow(targets, moved)
+        new = scene.follow(targets, moved, self._finder.ticks)
         earned = np.where(moved & (self._read >= 0), self._read + 1, np.maximum(scene.earned, self._read + 1))
         earned = np.maximum(earned, (picture.levels + 1) * (picture.quiet > TUNING.moving_ticks))
         scene.earned = np.where(usable, earned, MEANS).clip(0, FINEST_LEVEL)
         held = scene.hold(1)
-        filled = targets.filled | cell_list(scene.tracks.covered) | scene.filled | scene.late | ~usable
+        filled = targets.filled | scene.filled | scene.late | ~usable
+        filled |= cell_list(scene.tracks.covered) & self._finder.ticks
         background.store(~held & ~scene.blurred & ~geometry.around(filled, TUNING.guard_cells))
         picture.settle()
         late = bool((new & targets.found_late(picture.levels)).any())

@@ -15,6 +15,10 @@ from spid.core.tuning import TUNING
 from spid.sensing.orders import MEANS
 
 
+def _safe_level(unsafe: Floats) -> int:
+    return min(int((np.maximum.accumulate(unsafe) < 0.5).sum()), FINEST_LEVEL - 1)
+
+
 @dataclass(frozen=True)
 class Sighting:
     """A patch of cells that the APG takes for one target."""
@@ -24,6 +28,11 @@ class Sighting:
     chance: float  # of its likeliest cell
     unsafe: Floats  # [level - 1]: the chance that each level is unsafe, given that the target is there
     weights: Floats  # [row, column]: each cell's chance, and 0 outside the patch
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether it is likely enough for a track."""
+        return self.chance > TUNING.new_chances[_safe_level(self.unsafe)]
 
 
 def sightings(chances: Floats) -> Iterator[Sighting]:
@@ -63,7 +72,7 @@ class Track:
     @property
     def level(self) -> int:
         """The finest that is safe for it."""
-        return min(int((np.maximum.accumulate(self.unsafe) < 0.5).sum()), FINEST_LEVEL - 1)
+        return _safe_level(self.unsafe)
 
     @property
     def is_lost(self) -> bool:
@@ -82,9 +91,9 @@ class Track:
     def darkness(self, grid: tuple[int, int]) -> Bools:
         """The cells that it takes in the next frame.
 
-        They are whole pools of its level, for as the box moves the difference of two sums gives what it has uncovered.
+        A large target's are whole quadrants, for as the box moves the difference of two sums gives what it has uncovered.
         """
-        return self.cells(grid, TUNING.speed_margin * np.abs(self.velocity), 1, 1 << max(MEANS - self.level, 0))
+        return self.cells(grid, TUNING.speed_margin * np.abs(self.velocity), 1, 1 + (self.level < MEANS))
 
     def distance(self, sighting: Sighting) -> float:
         """How far a sighting is from where it was expected. Within 1, it may be this track."""
@@ -116,11 +125,6 @@ class Tracks:
         return self._union(t.darkness(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
 
     @property
-    def expected(self) -> Bools:
-        """Where the targets should be in the next frame."""
-        return self._union(track.cells(self._grid, ahead=1) for track in self._tracks if not track.is_lost)
-
-    @property
     def covered(self) -> Bools:
         """Where the targets were in the last frame."""
         return self._union(track.cells(self._grid) for track in self._tracks if not track.is_lost)
@@ -129,12 +133,13 @@ class Tracks:
         """The finest level for each cell in the next frame. A target may have jumped onto cells in `upheaval`."""
         limits = np.full(self._grid, FINEST_LEVEL)
         for track in self._tracks:
-            near = track.cells(self._grid, TUNING.guard_cells * (track.calm == 0) + np.abs(track.velocity), 1)
-            near |= upheaval & track.cells(self._grid, track.size)
+            rim = track.cells(self._grid, TUNING.guard_cells * (track.calm == 0) + np.abs(track.velocity), 1)
+            limits[rim] = np.minimum(limits[rim], track.level + (track.level < MEANS))  # a mere strip of a large one
+            near = track.cells(self._grid, ahead=1) | (upheaval & track.cells(self._grid, track.size))
             limits[near] = np.minimum(limits[near], track.level)
         return limits
 
-    def update(self, chances: Floats, lit: Bools, moved: Bools, sharp: Bools, empty: Bools) -> Bools:
+    def update(self, chances: Floats, lit: Bools, moved: Bools, sharp: Bools, empty: Bools, live: bool) -> Bools:
         """Take in a frame, and give the cells of the targets that are new.
 
         Args:
@@ -143,18 +148,19 @@ class Tracks:
             moved: Those that changed.
             sharp: Those whose own means are known, without which the APG cannot say that a target has gone.
             empty: Those that show the remembered room, or last did before they went dark.
+            live: Whether a target might creep too slowly to be seen to move, as one in a photo cannot.
         """
         unclaimed = list(sightings(chances))
         for track in self._tracks:
             around = track.cells(self._grid, TUNING.guard_cells + 1)
             track.calm = 0 if (moved & around).any() else track.calm + 1
             if (lit & track.cells(self._grid)).any():
-                track.looks -= 1 if track.calm else TUNING.moving_look
+                track.looks -= int(live) if track.calm else TUNING.moving_look
             place = min(range(len(unclaimed)), key=lambda n: track.distance(unclaimed[n]), default=None)
             deserted = track.looks <= 0 and not track.is_lost and empty[around].all()
             if place is not None and track.distance(unclaimed[place]) <= 1:
                 sighting = unclaimed.pop(place)
-                if not deserted and (not track.is_lost or sighting.chance > TUNING.new_chance):
+                if not deserted and (not track.is_lost or sighting.is_sure):
                     # A target cannot go anywhere while all around it keeps still.
                     if track.calm < TUNING.calm_frames:
                         track.follow(sighting, lit)
@@ -169,7 +175,7 @@ class Tracks:
         new = [
             Track(s.centre, s.size, s.unsafe)
             for s in unclaimed
-            if s.chance > TUNING.new_chance and (s.weights * ~covered).sum() > s.weights.sum() / 2
+            if s.is_sure and (s.weights * ~covered).sum() > s.weights.sum() / 2
         ]
         self._tracks += new
         return self._union(track.cells(self._grid) for track in new)

@@ -20,15 +20,15 @@ from helpers import (
 from spid.bundles.loading import load_bundle
 from spid.core.config import Runtime
 from spid.policies import ladder
-from spid.privacy import limits
+from spid.privacy.targets import Finder
 from spid.testing import SimulatedCamera
 
 
 def test_the_apg_runs_while_patterns_play_and_masks_change_only_when_none_do(stand_in, mocker):
     with offline_camera(stand_in) as rig:
         board, asked, written = rig.simulator.board, [], []
-        ask, write_mask = limits.find_targets, board.write_mask
-        mocker.patch.object(limits, "find_targets", lambda *given: asked.append(bool(board.unfinished)) or ask(*given))
+        ask, write_mask = Finder.__call__, board.write_mask
+        mocker.patch.object(Finder, "__call__", lambda *given: asked.append(bool(board.unfinished)) or ask(*given))
         mocker.patch.object(board, "write_mask", lambda *given: written.append(board.unfinished) or write_mask(*given))
         rig.show_scene(still(random_pixels()))
         header = rig.take().header

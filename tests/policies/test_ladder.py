@@ -7,9 +7,10 @@ from PIL import Image
 
 from spid.core.geometry import split_cells
 from spid.policies.spending import choose
-from spid.privacy.limits import finest_levels
+from spid.privacy.frame_limits import finest_levels
 from spid.sensing.coding import CodedOrder
 from spid.sensing.measurements import Measurements
+from spid.sensing.orders import sums_of
 from spid.sensing.planes import PLANE_LEVELS
 from spid.sim.scenes import Still, open_scene
 from spid_drivers.rig import DeviceRig
@@ -56,7 +57,7 @@ def test_the_training_twin_equals_the_simulated_rig():
             rig.set_mask(order.cells)
             measured.absorb(*coded.decode(rig.start([(coded.shapes, coded.blocks)])[0](), np.ones(64, bool)))
 
-        measure(measured.first_order())
+        measure(sums_of(measured.usable))
         for _, _, order in random_orders(measured, rng):
             measure(order)
             twin.measure(order)

@@ -39,6 +39,18 @@ def up_to(access, level):
         access.measure(order(access.limits >= step, step))
 
 
+def stir(rig, place=np.s_[32:64, 32:64], dark_room=False):
+    """Finished frames of a place that keeps changing, until any target on it has had its looks."""
+    rig.take()
+    for step in (50, 0, 50):
+        (pixels := texture())[place] += step
+        rig.show(pixels)
+        rig.take()
+    if dark_room:
+        rig.show(pixels * enlarge(VIEW.cell_map(cells(FACE)), CELL))
+    return pixels
+
+
 def assert_refused(rig, policy, words, bundle=None):
     with pytest.raises(CaptureError, match=words) as raised:
         rig.expose(policy, bundle)
@@ -165,12 +177,9 @@ def test_a_held_cell_that_zones_leave_alone_in_its_pool_does_not_give_its_mean(z
 
 
 def test_nor_does_one_that_a_blackout_leaves_alone():
-    rig = SmallRig()
-    rig.safe[FACE, [3, 6, 9]] = 2
-    rig.take()
-    (pixels := texture())[32:64, 32:64] += 50
-    rig.show(pixels)
-    rig.take()
+    rig = SmallRig(zones=[(48, 48, 64, 56), (48, 48, 56, 64)])
+    rig.safe[FACE, :12] = 2
+    stir(rig)
     rig.watch()
     assert rig.take().mask[32:64, 32:64].all()
     assert not rig.pitches()[FACE].any()
@@ -246,22 +255,23 @@ def test_a_policy_that_crashes_leaves_the_dmd_dark_and_nothing_to_reuse():
         access.measure(order(EVERY_CELL, 3), np.arange(64) > 0)
         raise KeyboardInterrupt
 
-    assert not rig.expose(lambda access: access.kept.any())[0]
-    assert rig.expose(lambda access: access.kept.all())[0]
+    rig.take()
+    assert rig.expose(lambda access: access.measured.levels.min() == 5)[0]
     with pytest.raises(KeyboardInterrupt):
         rig.expose(crash)
     assert rig.simulator.board.is_dark
     assert not rig.simulator.board.queue
     rig.devices.set_timing(rig.devices.timing)  # which discards the stray samples
-    assert not rig.expose(lambda access: access.kept.any())[0]
+    assert not rig.expose(lambda access: access.measured.known.any())[0]
 
 
-def test_a_policy_cannot_write_to_what_the_gate_goes_by():
+@pytest.mark.parametrize("tick", [False, True])
+def test_a_policy_cannot_write_to_what_the_gate_goes_by(tick):
     def writable(access):
-        arrays = [access.limits, access.risk, access.kept, access.expired, access.unzoned, access.flat]
-        return [array.flags.writeable for array in (*arrays, *vars(access.measured).values())]
+        arrays = [access.limits, access.risk, access.unzoned, access.flat]
+        return [own.flags.writeable for own in (*arrays, *vars(access.measured).values()) if hasattr(own, "flags")]
 
-    assert not any(SmallRig().expose(writable)[0])
+    assert not any(SmallRig().expose(writable, tick=tick)[0])
 
 
 def test_an_order_that_changes_after_its_check_is_not_believed():
@@ -319,16 +329,12 @@ def test_a_held_cell_stays_held_when_the_apg_loses_its_target():
 @pytest.mark.parametrize("dark_room", [False, True])
 def test_a_target_that_moves_gets_no_light_from_any_policy_or_check(dark_room):
     rig = SmallRig(privacy={"proof_interval_s": 1e-3})
-    rig.safe[FACE, 3] = 2
-    rig.take()
-    (pixels := texture())[32:64, 32:64] += 50
-    if dark_room:
-        pixels *= enlarge(VIEW.cell_map(cells(FACE)), CELL)
-    rig.show(pixels)
+    rig.safe[FACE, :4] = 2
+    stir(rig, dark_room=dark_room)
     rig.expose(
         lambda access: (rig.simulator.board.catch_up(), rig.watch(), Ladder(rig.bundle).expose(access, rig.config))
     )
-    frame, blackout = rig.take(), VIEW.around(cells(FACE, 3), 1)
+    frame, blackout = rig.take(), cells(FACE, slice(4))
     assert not rig.pitches()[blackout].any()
     assert frame.mask[enlarge(VIEW.cell_map(blackout), CELL)].all()
     assert np.median(rig.pitches()[FACE][~blackout[FACE]]) == (0 if dark_room else pytest.approx(4, abs=4))
@@ -359,7 +365,7 @@ def test_the_record_counts_the_frame_and_not_the_proof():
     assert (result, record.patterns, record.start_s) == ("result", rig.devices.shown - shown, start_s)
     assert (record.bundle, record.config, record.geometry) == (rig.bundle, rig.config, VIEW)
     assert before_ns <= record.time_ns <= time.time_ns()
-    assert (record.outcome.still, record.outcome.late) == (True, False)
+    assert not record.outcome.late
 
 
 def test_a_ladder_policy_cannot_bring_its_own_shapes():
@@ -444,10 +450,10 @@ def test_readings_that_are_still_on_their_way_count_towards_subtraction(restarte
 
 def test_after_a_halt_a_blackout_gets_no_light_and_the_apg_sees_the_true_rest_of_its_block():
     rig = SmallRig()
-    rig.safe[0, 0] = 2
-    rig.take()
-    (pixels := texture())[:16, :16] += 50
-    rig.show(pixels)
+    rig.safe[0, :4] = 2
+    pixels = stir(rig, np.s_[:16, :16])
+    rig.gate.halt()
+    rig.watch()
     rest = ~enlarge(VIEW.cell_map(cells(0, slice(4))), CELL)[:32, :32]
     for _ in range(2):
         rig.looks.clear()
@@ -459,12 +465,14 @@ def test_after_a_halt_a_blackout_gets_no_light_and_the_apg_sees_the_true_rest_of
     assert np.array_equal(before == 0, cells(0, slice(4)))
 
 
-def test_the_apg_looks_after_every_round_but_a_first_that_finds_nothing_new():
+def test_the_apg_looks_after_every_round_of_a_new_scene_and_once_at_one_that_is_finished():
     rig = SmallRig()
-    rig.expose(lambda access: up_to(access, 1))
-    rig.looks.clear()
     counts, _ = rig.expose(lambda access: [(up_to(access, 1), len(rig.looks))[1] for _ in range(3)])
-    assert (counts, len(rig.looks)) == ([0, 1, 2], 2)
+    assert (counts, len(rig.looks)) == ([2, 3, 4], 4)
+    rig.take()
+    rig.looks.clear()
+    rig.take()
+    assert len(rig.looks) == 1
 
 
 def test_with_no_apg_only_the_means_come_first_and_the_zones_stay_dark():

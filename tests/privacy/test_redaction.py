@@ -6,7 +6,7 @@ from spid.bundles.loading import Bundle
 from spid.bundles.manifests import AdmmStage, PaperManifest, TaskManifest
 from spid.core.errors import CaptureError, Cause
 from spid.core.geometry import CELL, enlarge, shrink
-from spid.privacy.access import Outcome
+from spid.privacy.limits import Outcome
 from spid.privacy.redaction import FrameRecord, redact
 
 NO_CELL = ~EVERY_CELL

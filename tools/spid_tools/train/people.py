@@ -185,14 +185,14 @@ class People:
 
         # Each kind of view: its share, its photos, the widths of a face, and the most cut-outs on top.
         kinds: list[tuple[float, Sequence[Subject], tuple[float, float] | None, int]] = [
-            (0.28, self._houses, None, 3),
+            (0.31, self._houses, None, 3),
             (0.13, self._rooms, None, 1),
             (0.06, self._walkers, (13, 45), 1),
-            (0.18, self._actions, (16, 70), 1),
+            (0.20, self._actions, (16, 70), 1),
             (0.05, self._things, None, 1),
             (0.13, self._crowds, (12, 48), 0),
-            (0.10, self._near, (_LARGE_FACE, 150), 0),
-            (0.07, self._portraits, (60, 180), 0),
+            (0.07, self._near, (_LARGE_FACE, 150), 0),
+            (0.05, self._portraits, (60, 180), 0),
         ]
         _, subjects, widths, most = kinds[rng.choice(len(kinds), p=[kind[0] for kind in kinds])]
         stage, subject = _Stage(geometry, rng), one(subjects)

@@ -70,7 +70,7 @@ class _Episode:
         self._geometry, self._rng = geometry, rng
         self.labels, self.weights = labels_for(view.faces[:, :4], samples, geometry, view.faces[:, 4])
         self.weights *= ~geometry.cells_under(view.unsure[:, :4].clip(0).astype(int)) | (self.labels[-1] > 0)
-        self.looks = int(rng.integers(1, 4))
+        self.looks, self._own_tracks = int(rng.integers(1, 4)), False
         self._truth: Floats = split_cells(view.picture) @ ANALYSIS.T
         self._room = shrink(view.room, CELL) * rng.normal(1, 0.01) + rng.normal(0, 0.005, geometry.grid)
         self._moving = np.abs(shrink(view.picture, CELL) - self._room).max(axis=0) > 0.04
@@ -79,14 +79,14 @@ class _Episode:
         self._remembered &= ~self._blob(0.3) & ~(np.roll(self._moving, rng.integers(-3, 4), 1) & (rng.random() < 0.25))
         self._sight = rng.choice(4) if rng.random() < 0.2 else None  # the level of a scene or a person that is new
 
-        followed = view.faces[rng.random(len(view.faces)) < (0.6 if self._sight is None else 0.25)]
+        followed = view.faces[rng.random(len(view.faces)) < (0.5 if self._sight is None else 0.15)]
         self.tracks = [
             Track((f[1::-1] + f[3:1:-1]) / 2 / CELL, (f[3:1:-1] - f[1::-1]) / CELL, f[4] / np.array(PITCHES[1:]) / 14)
             for f in followed[followed[:, 4] > 9]
         ]
         places = np.argwhere(self._moving | (rng.random(geometry.grid) < 0.05))
         for place in places[rng.integers(len(places), size=rng.choice(3, p=[0.5, 0.35, 0.15]))]:
-            width = log_uniform(rng, 12, 60 if rng.random() < 0.8 else 130)
+            width = log_uniform(rng, 12, 60) if rng.random() < 0.7 else rng.uniform(60, 170)
             self.tracks.append(Track(place + 0.5, np.array([1.2, 1]) * width / CELL, width / np.array(PITCHES[1:]) / 14))
 
     def _blob(self, chance: float) -> Bools:
@@ -108,14 +108,16 @@ class _Episode:
     def inputs(self) -> dict[str, Floats]:
         """As a tick would give them. A track lags behind its target, and now and then loses it."""
         rng, geometry, levels = self._rng, self._geometry, self._levels()
-        dark, tracked = np.zeros((2, *geometry.grid), bool)
+        dark = np.zeros(geometry.grid, bool)
         for track in self.tracks:
             track.centre = track.centre + rng.normal(0, rng.choice([0.3, 0.7, 1.6], p=[0.5, 0.35, 0.15]), 2)
             track.size = track.size * rng.lognormal(0.05, 0.17) * rng.lognormal(0, 0.08, 2)
-            near = track.cells(geometry.grid, rng.choice(2))
-            levels[near] = np.minimum(levels[near], track.level)
-            tracked |= track.cells(geometry.grid)
-            dark |= track.darkness(geometry.grid) & (rng.random() < 0.75)
+            if rng.random() < 0.8:
+                dark |= track.darkness(geometry.grid)
+            elif self._own_tracks:  # a hold that the labels placed would give the answer away
+                levels[near] = np.minimum(levels[near := track.cells(geometry.grid)], track.level)
+            if track.level == MEANS and dark.any() and rng.random() < 0.7:
+                levels[near] = np.minimum(levels[near := grown(dark & track.cells(geometry.grid, 1), 1)], MEANS)
         levels = cell_list(levels)
         measured = Coefficients(~cell_list(dark), len(self._truth))
         measured.levels = np.ceil(levels).astype(np.int8)
@@ -129,11 +131,11 @@ class _Episode:
             pooled = (means.reshape(len(means), -1, pool) * own).sum(axis=-1) / own.sum(axis=-1).clip(1)
             means[...] = np.where(measured.levels == level, pooled.repeat(pool, axis=-1).reshape(means.shape), means)
         difference = np.abs(geometry.cell_map(means) / CELL - self._room).max(axis=0)
-        context = context_input(difference, self._remembered & ~dark, tracked)
+        context = context_input(difference, self._remembered & ~dark, dark)
         return apg_inputs(measured, geometry, 1.0) | {"context": context}
 
     def advance(self, chances: Floats) -> None:
-        self.looks -= 1
+        self.looks, self._own_tracks = self.looks - 1, True
         self.tracks = [Track(s.centre, s.size, s.unsafe) for s in sightings(chances) if s.chance > 0.3]
         self._sight = None if self._sight is None or self._sight == 3 else self._sight + 1
 

@@ -14,8 +14,8 @@ from spid_tools.train.recipe import Run
 from spid_tools.train.targets import FACE_SAMPLES
 from spid_tools.train.tracker import Episodes, Tracker
 
-_STEPS = 8000
-_THRESHOLDS = Thresholds(hold=(0.15, 0.15, 0.15, 0.1, 0.1), fill=0.4, late=0.8)
+_STEPS = 7000
+_THRESHOLDS = Thresholds(hold=(0.15, 0.15, 0.15, 0.1, 0.1), fill=0.6, late=0.8, core=0.6, rim=12)
 _CREDIT = (
     "WIDER FACE, CelebA, and model-labelled photos of actions, things, houses and rooms. Most of these allow "
     "non-commercial research only, and so does this bundle."
@@ -38,7 +38,7 @@ def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
 
         if not checkpoint.exists():
             tracker.load_apg(models["apg"], episodes(np.random.default_rng(run.seed)).batch()[1])
-        fit(tracker, lambda rng: episodes(rng).lesson(tracker), checkpoint, steps=steps or _STEPS, rate=5e-4, seed=run.seed)
+        fit(tracker, lambda rng: episodes(rng).lesson(tracker), checkpoint, steps=steps or _STEPS, rate=4e-4, seed=run.seed)
         if RANK == 0:
             manifest = manifest.model_copy(update={"name": run.name, "tracker": _THRESHOLDS})
             examples = ladder_examples(manifest.view)

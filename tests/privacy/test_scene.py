@@ -1,22 +1,18 @@
-"""What the ladder carries from frame to frame, and bundles in combination."""
+"""What the gate carries from one finished frame to the next, and bundles in combination."""
 
 import numpy as np
 import pytest
 from helpers import ASTRONAUT, COFFEE, HELD, constant_model, make_bundle, offline_camera, random_pixels, still
 from PIL import Image
 
-from spid.bundles.manifests import Thresholds
 from spid.core.config import load_config, model_parts
 from spid.core.errors import InputError
-from spid.core.geometry import CELL, CELLS, SQUARE, enlarge
-from spid.core.rig import Readings
-from spid.privacy.history import TargetHistory
-from spid.privacy.targets import TargetMap
+from spid.core.geometry import CELL, SQUARE, enlarge
+from spid.privacy.targets import Finder, TargetMap
 from spid.sim.scenes import Still, open_scene
 from spid.testing import SimulatedCamera
 
 ELSEWHERE = SQUARE.cells_under([(160, 32, 224, 96)])
-SEEN = np.ones(SQUARE.blocks, bool)
 
 
 def holding(cells, logit=20):
@@ -50,7 +46,7 @@ def test_a_doubtful_small_target_is_blurred(tmp_path):
         rig.show_scene(still(random_pixels()))
         frame = rig.take()
     assert frame.image[enlarge(spot, CELL)].std() < 10 < 35 < frame.image[~enlarge(spot, CELL)].std()
-    assert not frame.mask.any()
+    assert np.array_equal(frame.mask, enlarge(spot, CELL))
 
 
 def test_strictness_decides_a_doubtful_cell(tmp_path):
@@ -73,7 +69,7 @@ def test_a_reload_cannot_lower_the_strictness(tmp_path, quick):
 def test_a_still_target_stays_held_when_the_apg_loses_it(stand_in, mocker):
     with offline_camera(stand_in, "lab") as rig:
         pitches(rig, still(random_pixels()))
-        mocker.patch("spid.privacy.limits.find_targets", return_value=TargetMap(SQUARE, []))
+        mocker.patch.object(Finder, "__call__", return_value=TargetMap(SQUARE, []))
         assert all((pitches(rig)[0][HELD] >= 16).all() for _ in range(3))
         assert (pitches(rig, still(255 - random_pixels(1) // 2))[0][HELD] < 16).all()
 
@@ -96,14 +92,14 @@ def test_a_target_that_is_found_late_is_filled_counted_and_held_from_then_on(sta
 def test_a_moving_face_is_not_lit_again_and_leaves_no_ghost(colour):
     photo, face = np.asarray(Image.open(ASTRONAUT).resize((256, 256))), SQUARE.cells_under([(100, 48, 128, 80)])
     with offline_camera("face", colour=colour) as rig:
-        shifted = [Still(Image.fromarray(np.roll(photo, shift, 1)), colour) for shift in (0, 3, 5, 2, -1, -1, -1)]
+        shifted = [Still(Image.fromarray(np.roll(photo, shift, 1)), colour) for shift in (0, 3, 5, 2, -1, 2, -1, -1)]
         looks = [pitches(rig, scene) for scene in shifted]
-        assert all((found[face] == 0).all() for found, _ in looks[2:])
+        assert all((found[face] == 0).all() for found, _ in looks[4:])
         assert all(frame.mask[enlarge(face, CELL)].all() for _, frame in looks[1:])
         assert looks[-1][1].mask.mean() < 0.25
         (empty := photo.copy())[:150, 40:190] = photo[10, 200]
         rig.simulator.show_scene(Still(Image.fromarray(empty), colour))
-        assert not [rig.take() for _ in range(24)][-1].mask[enlarge(face, CELL)].any()
+        assert not [rig.take() for _ in range(6)][-1].mask[enlarge(face, CELL)].any()
 
 
 def test_another_scene_starts_afresh():
@@ -115,34 +111,11 @@ def test_another_scene_starts_afresh():
         assert np.abs(pitches(rig, open_scene(COFFEE, colour=False))[1].image - alone.astype(int)).mean() < 1
 
 
-def test_a_change_of_light_lifts_no_ceiling_but_a_slow_movement_does():
-    memory, light, nothing = (
-        TargetHistory(SQUARE),
-        np.linspace(200, 800, SQUARE.blocks),
-        np.zeros((SQUARE.blocks, CELLS, 5), np.float32),
-    )
-    memory.begin(Readings(light[None], np.zeros(SQUARE.blocks)), SEEN)
-    memory.end(
-        TargetMap(SQUARE, [(nothing + 0.5, Thresholds(hold=(0.2,) * 5, fill=0.9, late=0.9))]),
-        np.zeros((SQUARE.blocks, CELLS), int),
-        1,
-    )
-    held = []
-    for step in range(4):
-        memory.begin(
-            Readings(1.2 * light[None] + 1.5 * step * (np.arange(SQUARE.blocks) == 0), np.zeros(SQUARE.blocks)), SEEN
-        )
-        held.append(memory.risk(TargetMap(SQUARE, []))[[0, -1], 0, 0].tolist())
-    assert held == [[2, 2]] * 3 + [[0, 2]]
-
-
-def test_a_face_that_has_stopped_gets_one_more_coarse_look_and_no_others():
+def test_a_face_that_has_stopped_gets_no_more_light():
     photo, face = np.asarray(Image.open(ASTRONAUT).resize((256, 256))), SQUARE.cells_under([(104, 48, 128, 80)])
     with offline_camera("face") as rig:
-        for shift in (0, 3, 5, 2):
+        for shift in (0, 3, 5, 2, 0):
             pitches(rig, still(np.roll(photo, shift, 1)))
         evidence = rig.gather_evidence()
-        seen = [[rig.take() for _ in range(frames)] and evidence.pitches()[face] for frames in (15, 10, 30)]
-    assert not seen[0].any()
-    assert seen[1].min() >= 8
-    assert np.array_equal(seen[1], seen[2])
+        assert all(rig.take().mask[enlarge(face, CELL)].all() for _ in range(30))
+    assert not evidence.pitches()[face].any()

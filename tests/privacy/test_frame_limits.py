@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spid.privacy.limits import finest_levels
+from spid.privacy.frame_limits import finest_levels
 
 
 def released(wanted, unknown, risks):
