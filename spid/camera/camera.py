@@ -15,6 +15,7 @@ from spid.camera.assembly import make_calibrator, open_gate
 from spid.client.wire import Frame
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause
+from spid.core.tuning import TUNING
 from spid.policies.base import Develop, Policy
 from spid.policies.registry import is_real_valued, make_policy
 from spid.privacy.gate import library_for
@@ -52,7 +53,8 @@ class Camera:
         self._policy = policy(self.bundle) if policy else make_policy(self.bundle, config, vendors.simulated)
         self._soft = vendors.soft_optics if is_real_valued(config, vendors.simulated) else None
         self.check(config)
-        self._scene_start_s, self._is_still = vendors.scene_start_s, vendors.scene_is_still
+        self._began_s = 0.0
+        self._scene_start_s, self._is_photo = vendors.scene_start_s, vendors.scene_is_still
         self._failures: list[Cause] = []
         stored = None
         if config.calibration.file or not vendors.simulated:
@@ -77,7 +79,7 @@ class Camera:
 
     def start_afresh(self) -> None:
         """Forget the scene."""
-        self._gate = open_gate(self.devices)
+        self._gate, self._still = open_gate(self.devices), False
 
     def check(self, config: Config) -> None:
         """Make sure that this camera could take frames after a `change` to these settings. Any thread may call this.
@@ -130,7 +132,8 @@ class Camera:
     def expose(self) -> Callable[[], Frame]:
         """As `take`, but the result makes the picture, which another thread may do during the next exposure."""
         seq, self.seq = self.seq, self.seq + 1
-        tick = isinstance(self.bundle.manifest, LadderManifest) and not self._is_still()
+        tick = isinstance(self.bundle.manifest, LadderManifest) and not self._is_photo()
+        self._began_s = self.devices.clock.now()
         try:
             if not self._working:
                 self.devices.connect()
@@ -148,13 +151,14 @@ class Camera:
                 self.devices.forget_dmd()
             self._count(seq, error)
             raise
-        self._working = True
+        self._working, self._still = True, record.outcome.still
         self.late_targets += record.outcome.late
         return partial(self._develop, seq, develop, record, self._scene_start_s())
 
     def halt(self) -> None:
         """Darken the DMD. The next frame proves the mask, and measures everything afresh."""
         self._gate.halt()
+        self._still = False
 
     def _develop(self, seq: int, develop: Develop, record: FrameRecord, scene_start_s: float | None) -> Frame:
         try:
@@ -171,8 +175,10 @@ class Camera:
 
     @property
     def rest_s(self) -> float:
-        """How long to rest before the next frame. It grows while frames keep failing."""
-        return 0 if self._working else _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
+        """How long to rest before the next frame. It grows while frames keep failing, and a still scene has some."""
+        if not self._working:
+            return _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
+        return max(self._began_s + TUNING.still_period_s - self.devices.clock.now(), 0) if self._still else 0
 
     @property
     def model_is_broken(self) -> bool:

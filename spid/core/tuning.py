@@ -106,6 +106,7 @@ class Tuning:
     coasting: float = _tuned(0.5, "share of the velocity", "A target that is not found has most often slowed down.")
     track_looks: int = _tuned(12, "still frames", "Enough to see a false target's surroundings, and so to drop it.")
     moving_look: int = _tuned(4, "still frames", "Each look at a new offset tells more, so it costs more.")
+    deserted: float = _tuned(0.95, "share of the cells around", "Where so many show the room, nobody is in the dark.")
     missed_frames: int = _tuned(2, "frames", "A track outlasts so many in which the APG loses it.")
     forgotten_frames: int = _tuned(7, "frames", "Until then a track that is found again gets no new looks.")
     calm_frames: int = _tuned(12, "still frames", "After so many, nothing that is held can be released or moved.")
@@ -119,6 +120,7 @@ class Tuning:
     deciding_s: float = _tuned(0.017, "seconds", "The end of a burst plays for as long as its tick takes to decide.")
     least_burst: int = _tuned(600, "patterns", "With fewer, a slow rig would spend a tick on its sums and checks.")
     refining_worth: float = _tuned(0.5, "factor on the gain", "People come before the room.")
+    still_period_s: float = _tuned(0.1, "seconds", "More frames of a still scene would only cost processor time.")
     burst_outlook: float = _tuned(1.2, "factor on the budget", "Parts of blocks are cheaper than whole ones.")
 
 

@@ -38,11 +38,11 @@ def _play(access: LadderAccess, plan: Callable[[int], tuple[Order, Bools]], budg
         budget = max(min(budget, patterns) - (patterns - room) - CELLS, 0)
 
 
-def _checkable(access: LadderAccess, order: Order) -> Order:
+def _checkable(access: LadderAccess, order: Order, urgent: Bools | bool = False) -> Order:
     """An order less what the mask's checks rule out."""
     if not access.can_mask:
         order = order.only((order.cells == access.measured.usable).all(axis=1, keepdims=True))
-    return order.only(~access.sitting_out(order)[:, None])
+    return order.only(~access.sitting_out(order, urgent)[:, None])
 
 
 class Ladder:
@@ -93,7 +93,7 @@ class Ladder:
 
         def plan(budget: int) -> tuple[Order, Bools]:
             order, tail = plan_burst(picture, access.limits, gain, max(budget - most, 0), min(budget, most))
-            return _checkable(access, order), tail
+            return _checkable(access, order, picture.stale.max(axis=1) > TUNING.movement), tail
 
         _play(access, plan, most + spare)
 

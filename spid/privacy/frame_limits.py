@@ -3,7 +3,7 @@
 import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.geometry import CELLS, FINEST_LEVEL, any_of
+from spid.core.geometry import CELLS, FINEST_LEVEL, any_of, cell_list
 from spid.core.rig import Readings
 from spid.core.tuning import TUNING
 from spid.privacy.limits import Limits, Outcome
@@ -105,5 +105,5 @@ class FrameLimits(Limits):
         is_new = bool((late & ~scene.geometry.around(scene.late, 1)).any())
         scene.late, scene.filled, scene.blurred = scene.late | late, targets.filled, targets.doubtful(levels)
         scene.hold(TUNING.ceiling_frames)
-        filled = scene.filled | scene.late | ~self.measured.usable
+        filled = scene.filled | scene.late | cell_list(scene.tracks.spent) | ~self.measured.usable
         return Outcome(filled, filled | scene.blurred, scene.blurred.copy(), is_new)

@@ -93,10 +93,13 @@ class LadderAccess(Access):
         """`[block, cell, plane]`: the coefficients whose readings are still to come."""
         return self._playing[0][0].order.measured if self._playing else False
 
-    def sitting_out(self, order: Order) -> Bools:
-        """`[block]`: the one, if any, that should wait a round to be the mask's witness. That saves a second mask."""
+    def sitting_out(self, order: Order, urgent: Bools | bool = False) -> Bools:
+        """`[block]`: the one, if any, that should wait a round to be the mask's witness. That saves a second mask.
+
+        It is none of the `urgent` blocks.
+        """
         with self._latch:
-            return self._mask.sitting_out(order.cells, order.patterns)
+            return self._mask.sitting_out(order.cells, order.patterns, urgent)
 
     def measure(self, order: Order, tail: Bools | bool = False) -> None:
         """Play one round, and set new limits by what it finds. The `tail`, `[block, plane]`, plays on meanwhile.

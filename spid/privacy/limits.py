@@ -24,6 +24,7 @@ class Outcome:
     masked: Bools  # for the header
     blurred: Bools
     late: bool = False  # a new target was recognised only after too much of it had been measured
+    still: bool = False  # nothing has moved since the last frame
     soft_patterns: int = 0  # those that did not go through the rig
 
 

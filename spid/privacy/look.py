@@ -29,7 +29,7 @@ def look(mask: MaskGuard, order: Order, needed: Bools, harmless: Bools | bool = 
     seen = any_of(order.cells)
     if not order.levels[seen].any() and np.array_equal(order.cells, mask.rig.unzoned & ~mask.avoided[:, None]):
         return Look(mask.survey(), seen)
-    resting = mask.sitting_out(order.cells, order.patterns + needed) & ~needed
+    resting = mask.sitting_out(order.cells, order.patterns, needed)
     coded, seen = CodedOrder(order.only(~resting[:, None])), seen & ~resting
     readings = mask.show(coded.order.cells, coded.shapes, coded.blocks, harmless)
     sums = Readings(np.zeros((len(readings.values), len(seen))), np.zeros(len(seen)))

@@ -115,11 +115,15 @@ class MaskGuard:
         self._ensure_open()
         return self.rig.flash(on, blocks)
 
-    def sitting_out(self, cells: Bools, patterns: Ints) -> Bools:
-        """`[block]`: the one, if any, whose `patterns` should wait so that it can be the witness. It saves a mask."""
+    def sitting_out(self, cells: Bools, patterns: Ints, urgent: Bools | bool = False) -> Bools:
+        """`[block]`: the one, if any, whose `patterns` should wait so that it can be the witness. It saves a mask.
+
+        It is none of the `urgent` blocks.
+        """
         if self._bright.sum() < TUNING.enough_witnesses or self._needs_no_mask(cells, patterns):
             return self._none
-        return np.asarray(np.equal(self._choose_witness(patterns), self._blocks))
+        witness = self._choose_witness(patterns + (patterns > 0) * urgent * patterns.max())
+        return np.asarray((witness == self._blocks) & np.logical_not(urgent))
 
     def show(self, cells: Bools, shapes: Ints, blocks: Ints, harmless: Bools | bool = False) -> Readings:
         """Show each shape on its block, with only `cells`, `[block, cell]`, open.

@@ -84,7 +84,9 @@ class TickLimits(Limits):
         carried = geometry.highest(scene.earned * (moving & usable), TUNING.moving_reach + 1)
         follows = (self._near | (arrivals[:, None] < FINEST_LEVEL)) & (carried > 0) & (arrivals[:, None] > 0)
         earned = np.where(follows, carried.clip(0, TUNING.moving_level), np.minimum(scene.earned, arrivals[:, None]))
-        doubts = FINEST_LEVEL - geometry.highest((FINEST_LEVEL - safe) * (moving & usable), 1)
+        held = (FINEST_LEVEL - safe) * (moving & usable)
+        unread = geometry.highest(held * (self.measured.quiet > 1), TUNING.moving_reach)  # it may have gone on unseen
+        doubts = FINEST_LEVEL - np.maximum(geometry.highest(held, TUNING.guard_cells), unread)
         safe = np.min([safe, doubts, scene.ceilings(self._finder.ticks, upheaval[:, None])], axis=0)
         self.risk = (safe[..., None] <= np.arange(FINEST_LEVEL)).astype(np.float32)
         self.finest = in_whole_pools(np.minimum(earned, safe), usable)
@@ -97,7 +99,7 @@ class TickLimits(Limits):
     def finish(self) -> Outcome:
         scene, picture, geometry = self._scene, self.measured, self._geometry
         background, usable, moved = scene.background, picture.usable, picture.quiet == 0
-        restored = background.restore(self._read >= MEANS, self._finder.clock.now())
+        restored = background.restore((self._read >= MEANS) | (picture.stale < TUNING.room_match), self._finder.clock.now())
         scene.release(picture.replaced | (restored & moved))
         dark = scene.tracks.dark
         context = context_input(*map(geometry.cell_map, (background.difference, background.remembered & usable)), dark)
@@ -109,8 +111,8 @@ class TickLimits(Limits):
         scene.earned = np.where(usable, earned, MEANS).clip(0, FINEST_LEVEL)
         held = scene.hold(1)
         filled = targets.filled | scene.filled | scene.late | ~usable
-        filled |= cell_list(scene.tracks.covered) & self._finder.ticks
+        filled |= cell_list(scene.tracks.covered if self._finder.ticks else scene.tracks.spent)
         background.store(~held & ~scene.blurred & ~geometry.around(filled, TUNING.guard_cells))
         picture.settle()
         late = bool((new & targets.found_late(picture.levels)).any())
-        return Outcome(filled, filled | scene.blurred, scene.blurred.copy(), late)
+        return Outcome(filled, filled | scene.blurred, scene.blurred.copy(), late, still=not moved.any())

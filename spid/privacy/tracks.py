@@ -129,6 +129,11 @@ class Tracks:
         """Where the targets were in the last frame."""
         return self._union(track.cells(self._grid) for track in self._tracks if not track.is_lost)
 
+    @property
+    def spent(self) -> Bools:
+        """Where those were that have had their looks."""
+        return self._union(t.cells(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
+
     def limits(self, upheaval: Bools) -> Ints:
         """The finest level for each cell in the next frame. A target may have jumped onto cells in `upheaval`."""
         limits = np.full(self._grid, FINEST_LEVEL)
@@ -148,16 +153,17 @@ class Tracks:
             moved: Those that changed.
             sharp: Those whose own means are known, without which the APG cannot say that a target has gone.
             empty: Those that show the remembered room, or last did before they went dark.
-            live: Whether a target might creep too slowly to be seen to move, as one in a photo cannot.
+            live: False for photos, in which a target cannot creep unnoticed, and one look is a long one.
         """
         unclaimed = list(sightings(chances))
         for track in self._tracks:
             around = track.cells(self._grid, TUNING.guard_cells + 1)
             track.calm = 0 if (moved & around).any() else track.calm + 1
             if (lit & track.cells(self._grid)).any():
-                track.looks -= int(live) if track.calm else TUNING.moving_look
+                still, moving = (1, TUNING.moving_look) if live else (0, TUNING.track_looks)
+                track.looks -= still if track.calm else moving
             place = min(range(len(unclaimed)), key=lambda n: track.distance(unclaimed[n]), default=None)
-            deserted = track.looks <= 0 and not track.is_lost and empty[around].all()
+            deserted = track.looks <= 0 and not track.is_lost and empty[around].sum() >= TUNING.deserted * around.sum()
             if place is not None and track.distance(unclaimed[place]) <= 1:
                 sighting = unclaimed.pop(place)
                 if not deserted and (not track.is_lost or sighting.is_sure):

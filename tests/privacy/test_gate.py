@@ -40,12 +40,11 @@ def up_to(access, level):
 
 
 def stir(rig, place=np.s_[32:64, 32:64], dark_room=False):
-    """Finished frames of a place that keeps changing, until any target on it has had its looks."""
+    """Two finished frames, between which a place changes, so that any target on it has had its looks."""
     rig.take()
-    for step in (50, 0, 50):
-        (pixels := texture())[place] += step
-        rig.show(pixels)
-        rig.take()
+    (pixels := texture())[place] += 50
+    rig.show(pixels)
+    rig.take()
     if dark_room:
         rig.show(pixels * enlarge(VIEW.cell_map(cells(FACE)), CELL))
     return pixels
@@ -365,7 +364,7 @@ def test_the_record_counts_the_frame_and_not_the_proof():
     assert (result, record.patterns, record.start_s) == ("result", rig.devices.shown - shown, start_s)
     assert (record.bundle, record.config, record.geometry) == (rig.bundle, rig.config, VIEW)
     assert before_ns <= record.time_ns <= time.time_ns()
-    assert not record.outcome.late
+    assert (record.outcome.still, record.outcome.late) == (False, False)
 
 
 def test_a_ladder_policy_cannot_bring_its_own_shapes():

@@ -59,9 +59,10 @@ def test_the_face_bundle_holds_and_fills_a_real_face(colour, mocker):
     assert (frame.image[face] == 128).all()
     assert frame.mask[face].all()
     assert enlarge(evidence.pitches(), CELL)[face].min() >= 8
-    assert frame.mask.mean() < 0.045
-    blurred = enlarge(SQUARE.cell_map(redact.call_args.args[1].outcome.blurred), CELL) & ~frame.mask
-    truth, clear = scene.pixels.transpose(1, 2, 0).squeeze(), ~blurred & ~frame.mask
+    filled = enlarge(SQUARE.cell_map(redact.call_args.args[1].outcome.filled), CELL)
+    assert filled.mean() < 0.045
+    blurred = frame.mask & ~filled
+    truth, clear = scene.pixels.transpose(1, 2, 0).squeeze(), ~frame.mask
     assert psnr(frame.image[clear], truth[clear]) > (31.7 if colour else 29.6)
     assert 0.01 < blurred.mean() < 0.08
     assert psnr(frame.image[blurred], truth[blurred]) > 17.5

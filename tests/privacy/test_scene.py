@@ -71,7 +71,8 @@ def test_a_still_target_stays_held_when_the_apg_loses_it(stand_in, mocker):
         pitches(rig, still(random_pixels()))
         mocker.patch.object(Finder, "__call__", return_value=TargetMap(SQUARE, []))
         assert all((pitches(rig)[0][HELD] >= 16).all() for _ in range(3))
-        assert (pitches(rig, still(255 - random_pixels(1) // 2))[0][HELD] < 16).all()
+        rig.simulator.show_scene(open_scene(COFFEE, colour=False))
+        assert (pitches(rig)[0][HELD] < 16).all()
 
 
 def test_a_target_that_is_found_late_is_filled_counted_and_held_from_then_on(stand_in, mocker):
@@ -94,7 +95,7 @@ def test_a_moving_face_is_not_lit_again_and_leaves_no_ghost(colour):
     with offline_camera("face", colour=colour) as rig:
         shifted = [Still(Image.fromarray(np.roll(photo, shift, 1)), colour) for shift in (0, 3, 5, 2, -1, 2, -1, -1)]
         looks = [pitches(rig, scene) for scene in shifted]
-        assert all((found[face] == 0).all() for found, _ in looks[4:])
+        assert all((found[face] == 0).all() for found, _ in looks[2:])
         assert all(frame.mask[enlarge(face, CELL)].all() for _, frame in looks[1:])
         assert looks[-1][1].mask.mean() < 0.25
         (empty := photo.copy())[:150, 40:190] = photo[10, 200]

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from spid.core.config import Fault
 from spid.core.errors import CaptureError
-from spid.core.geometry import CELL, enlarge
+from spid.core.geometry import CELL, enlarge, grown
 from spid.sim.scenes import open_scene
 
-OPEN = ~enlarge(HELD, CELL)
+OPEN = ~enlarge(grown(HELD, 2), CELL)  # a target that seems to move is held with a margin
 WALL = coarse_pixels()
 
 
