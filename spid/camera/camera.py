@@ -26,6 +26,7 @@ from spid_drivers.devices import Devices, Vendors
 _RESTS_S = (0, 0.05, 0.2, 0.5, 1, 2)
 _MOST_MODEL_FAULTS = 5
 _ATTEMPTS = 10
+_TEMPERATURE_S = 0.5  # between readings in ticks
 
 log = structlog.get_logger()
 
@@ -53,7 +54,7 @@ class Camera:
         self._policy = policy(self.bundle) if policy else make_policy(self.bundle, config, vendors.simulated)
         self._soft = vendors.soft_optics if is_real_valued(config, vendors.simulated) else None
         self.check(config)
-        self._began_s = 0.0
+        self._began_s = self._cool_until_s = 0.0
         self._scene_start_s, self._is_photo = vendors.scene_start_s, vendors.scene_is_still
         self._failures: list[Cause] = []
         stored = None
@@ -143,7 +144,9 @@ class Camera:
             if (wanted := self._for_ticks if tick else self.calibration) is not self._in_force:
                 self.devices.set_calibration(wanted)
                 self._in_force = wanted
-            self.devices.dmd.check_temperatures()
+            if not (tick and self._began_s < self._cool_until_s):
+                self.devices.dmd.check_temperatures()
+                self._cool_until_s = self._began_s + _TEMPERATURE_S
             expose = partial(self._policy.expose, config=self.config)
             develop, record = self._gate.expose(self.bundle, self.config, expose, self._soft, tick)
         except CaptureError as error:

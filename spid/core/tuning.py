@@ -48,7 +48,9 @@ class Tuning:
     chroma_noise: float = _tuned(1.45, "ratio of sigmas", "Red or blue less luma over luma, for like detectors.")
 
     # Noticing change
-    block_stir: float = _tuned(1.5, "white pixels", "In a block's sum: worth a look, which costs little if it is noise.")
+    block_stir: float = _tuned(
+        1.5, "white pixels", "In a block's sum: worth a look, which costs little if it is noise."
+    )
     stir_sigmas: float = _tuned(2.5, "sigmas", "The allowance for noise in that test.")
     block_change: float = _tuned(4, "white pixels", "In a block's sum between frames: a face that moves a pixel.")
     change_sigmas: float = _tuned(6, "sigmas", "The allowance for noise in that test, which lifts ceilings.")
@@ -86,7 +88,6 @@ class Tuning:
     moving_reach: int = _tuned(2, "cells", "How far a thing goes in a tick.")
     moving_level: int = _tuned(4, "level", "No burst can afford finer planes for what moves.")
     wide_blocks: int = _tuned(6, "blocks in nine", "So many that change from nowhere may be one face.")
-    mixed_blocks: int = _tuned(12, "blocks", "The most whose coarse cells the look measures.")
     ceiling_frames: int = _tuned(8, "frames", "As many decisions as a finished frame gives a doubt to clear.")
 
     # Following targets
@@ -116,9 +117,10 @@ class Tuning:
     block_patterns: int = _tuned(2, "patterns", "About what a block's references cost in a round.")
     early_markup: float = _tuned(1.2, "factor on the price", "Keeps patterns for later rounds, which know more.")
     thinking_s: float = _tuned(0.027, "seconds", "The end of a round plays for as long as the next takes to decide.")
-    burst_s: float = _tuned(0.062, "seconds", "With the look: what is left of a tick, at nine a second.")
-    deciding_s: float = _tuned(0.017, "seconds", "The end of a burst plays for as long as its tick takes to decide.")
-    least_burst: int = _tuned(600, "patterns", "With fewer, a slow rig would spend a tick on its sums and checks.")
+    opening_s: float = _tuned(0.019, "seconds", "Whole blocks play for as long as the look takes to work out.")
+    burst_s: float = _tuned(0.036, "seconds", "What the rest leaves of a tick, at nine a second.")
+    deciding_s: float = _tuned(0.022, "seconds", "The end of a burst plays for as long as its tick takes to decide.")
+    least_burst: int = _tuned(400, "patterns", "With fewer, a slow rig would spend a tick on its sums and checks.")
     refining_worth: float = _tuned(0.5, "factor on the gain", "People come before the room.")
     still_period_s: float = _tuned(0.1, "seconds", "More frames of a still scene would only cost processor time.")
     burst_outlook: float = _tuned(1.2, "factor on the budget", "Parts of blocks are cheaper than whole ones.")

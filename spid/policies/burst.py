@@ -3,7 +3,7 @@
 import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.geometry import CELLS, ONE_BLOCK
+from spid.core.geometry import CELLS, FINEST_LEVEL, ONE_BLOCK, any_of
 from spid.core.tuning import TUNING
 from spid.policies.spending import best_within, worth_in_noise
 from spid.sensing.orders import MEANS, Order
@@ -20,40 +20,82 @@ def _parts() -> Bools:
 
 
 _PARTS = _parts()
-_LEVELS = np.array([1, MEANS, 5, *[3] * len(_PARTS), *[4] * len(_PARTS)])
-_CELLS = np.vstack([_PARTS[[0, 0, 0]], _PARTS, _PARTS])
+_WHOLE = FINEST_LEVEL  # the first options take a whole block, at each level from 1
+_LEVELS = np.array([*range(1, _WHOLE + 1), *[3] * len(_PARTS[1:]), *[4] * len(_PARTS[1:])])
+_CELLS = np.vstack([_PARTS[[0] * _WHOLE], _PARTS[1:], _PARTS[1:]])
 _PLANES = np.maximum(_LEVELS, MEANS)[:, None] >= PLANE_LEVELS
 _IS_MEAN = np.arange(PLANES) == 0
 
 
-def burst_gain(picture: RunningPicture, error: Floats) -> Floats:
-    """`[block, cell, plane]`: what measuring would be worth, given the `error` of each unmeasured coefficient."""
+def refining_gain(picture: RunningPicture, error: Floats) -> Floats:
+    """`[block, cell, plane]`: what measuring is worth if nothing moves, given each unmeasured coefficient's `error`."""
+    gain = TUNING.refining_worth * worth_in_noise(picture, error)
+    due = picture.due & picture.known
+    gain[due] += (np.square(picture.luma[due]) + np.broadcast_to(_IS_MEAN, due.shape)[due]).clip(0, TUNING.most_stale)
+    return np.asarray(gain, np.float32)
+
+
+def moving_gain(picture: RunningPicture) -> Floats:
+    """What it is worth for the change that is expected."""
     change = picture.stale[..., None] * CHANGE_SPECTRUM
-    lost = np.where(picture.due & picture.known, np.square(picture.luma) + _IS_MEAN, 0).clip(0, TUNING.most_stale)
-    moving = (change + lost) ** 2 / (change + lost + picture.fresh_variance[:, None] + 1e-9)
-    return np.asarray(moving + TUNING.refining_worth * worth_in_noise(picture, error), np.float32)
+    return np.asarray(change**2 / (change + picture.fresh_variance[:, None] + np.float32(1e-9)), np.float32)
+
+
+def _choose(picture: RunningPicture, cells: Bools, limits: Ints, gain: Floats, budget: int) -> tuple[Order, Floats]:
+    """Each block's best option among these `cells`, `[block, option, cell]`, with every plane; and their gains."""
+    costs = codes_for(cells).sum(axis=-1)
+    costs[:, 0] = 4
+    gains = (cells.astype(np.float32) @ gain) * _PLANES[: cells.shape[1]]
+    reach: Ints = np.maximum(limits, MEANS * (limits > 0))
+    outlook = (gain * (reach[..., None] >= PLANE_LEVELS)).sum(axis=1).ravel() / CELLS
+    affordable = min(int(budget * TUNING.burst_outlook) // CELLS, len(outlook) - 1)
+    price = -np.partition(-outlook, affordable)[affordable]
+    profits = (
+        np.maximum(gains - price * costs[..., None], 0) + 1e-3 * gains
+    )  # if none pays, the fullest is for the tail
+    blocks, best = np.arange(len(limits)), profits.sum(axis=-1).argmax(axis=1)
+    cells, gains = cells[blocks, best], gains[blocks, best]
+    # The means come first in a cell that has none, or may have moved, for they tell whether its other planes hold.
+    unsure = any_of(cells & ((picture.levels < MEANS) | (picture.stale > TUNING.least_change)))
+    gains[unsure, 0] = gains[unsure].max(axis=1)
+    return Order(cells, gains > 0, _LEVELS[best]), gains
+
+
+def _options(limits: Ints, count: int | None = None) -> Bools:
+    cells: Bools = (limits[:, None] >= _LEVELS[:count, None]) & _CELLS[:count]
+    cells[:, 0] &= limits == 1
+    return cells
+
+
+def plan_opening(picture: RunningPicture, limits: Ints, gain: Floats, budget: int, tick: int) -> Order:
+    """Whole blocks, to play while the look is worked out: about `budget` of the patterns that a `tick` would give them.
+
+    A burst has one level in each block. So first come those with coarse and fine limits, at the coarse; then those
+    that move all over.
+    """
+    usable = picture.usable
+    lowest: Ints = np.where(usable, limits, FINEST_LEVEL).min(axis=1, keepdims=True) * usable
+    order, gains = _choose(picture, _options(lowest, _WHOLE), lowest, gain, tick)
+    cost = order.codes.sum(axis=1)
+    planes = best_within(gains, cost, order.planes, tick)
+    mixed = (order.levels <= MEANS) & (limits.max(axis=1) > order.levels)
+    waiting = (picture.stale * (limits == lowest)).max(axis=1) > TUNING.least_change
+    evenness = picture.stale.sum(axis=1) / (CELLS * picture.stale.max(axis=1) + TUNING.movement)
+    ranked = np.argsort(-np.where(mixed, 2 * waiting - 1, evenness * usable.all(axis=1)), kind="stable")
+    planes[ranked[((planes.sum(axis=1) * cost + TUNING.block_patterns) * any_of(planes))[ranked].cumsum() > budget]] = (
+        False
+    )
+    return order.only(planes)
 
 
 def plan_burst(picture: RunningPicture, limits: Ints, gain: Floats, spare: int, budget: int) -> tuple[Order, Bools]:
     """The order that gains the most, and its tail. A crowd gets coarser planes, and not more time.
 
-    About `budget` patterns at most go anywhere. The tail has `spare` more, which only refine what is still.
+    About `budget` patterns at most go anywhere. The tail has `spare` more, for what is still or has been left out.
     """
-    cells = (limits[:, None] >= _LEVELS[:, None]) & _CELLS
-    cells[:, 0] &= limits == 1
-    costs = codes_for(cells).sum(axis=-1)
-    costs[:, 0] = 4
-    gains = (cells.astype(np.float32) @ gain) * _PLANES
-    outlook = (gain * (np.maximum(limits, MEANS * (limits > 0))[..., None] >= PLANE_LEVELS)).sum(axis=1).ravel() / CELLS
-    affordable = min(int(budget * TUNING.burst_outlook) // CELLS, len(outlook) - 1)
-    price = -np.partition(-outlook, affordable)[affordable]
-    profits = np.maximum(gains - price * costs[..., None], 0)
-    blocks, best = np.arange(len(limits)), profits.sum(axis=-1).argmax(axis=1)
-    cells, cost, gains = cells[blocks, best], costs[blocks, best], gains[blocks, best]
-    # The means come first in a cell that has none, or may have moved, for they tell whether its other planes hold.
-    unsure = (cells & ((picture.levels < MEANS) | (picture.stale > TUNING.least_change))).any(axis=1)
-    gains[unsure, 0] = gains[unsure].max(axis=1)
-    lead = best_within(gains, cost, gains > 0, budget)
-    still = ~unsure & (picture.quiet.min(axis=1) > TUNING.moving_ticks)
-    tail = best_within(gains, cost, (gains > 0) & ~lead & still[:, None], spare)
-    return Order(cells, lead | tail, _LEVELS[best]).only(True), tail
+    order, gains = _choose(picture, _options(limits), limits, gain, budget)
+    cost = order.codes.sum(axis=1)
+    lead = best_within(gains, cost, order.planes, budget)
+    idle = ~any_of(lead) | (picture.stale.max(axis=1) < TUNING.movement)
+    tail = best_within(gains, cost, order.planes & ~lead & idle[:, None], spare)
+    return order.only(lead | tail), tail

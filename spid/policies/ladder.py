@@ -10,11 +10,11 @@ from spid.bundles.loading import Bundle
 from spid.bundles.manifests import LadderManifest
 from spid.core.arrays import Bools, Floats
 from spid.core.config import Config
-from spid.core.geometry import CELLS, blocked
+from spid.core.geometry import CELLS, any_of, blocked
 from spid.core.rig import Library
 from spid.core.tuning import TUNING
 from spid.policies.base import Develop
-from spid.policies.burst import burst_gain, plan_burst
+from spid.policies.burst import moving_gain, plan_burst, plan_opening, refining_gain
 from spid.policies.spending import choose, least_needed, markup_for, worth_in_noise
 from spid.privacy.ladder_access import LadderAccess
 from spid.sensing.coding import CodedOrder
@@ -41,7 +41,7 @@ def _play(access: LadderAccess, plan: Callable[[int], tuple[Order, Bools]], budg
 def _checkable(access: LadderAccess, order: Order, urgent: Bools | bool = False) -> Order:
     """An order less what the mask's checks rule out."""
     if not access.can_mask:
-        order = order.only((order.cells == access.measured.usable).all(axis=1, keepdims=True))
+        order = order.only((order.cells == access.unzoned).all(axis=1, keepdims=True))
     return order.only(~access.sitting_out(order, urgent)[:, None])
 
 
@@ -50,6 +50,7 @@ class Ladder:
 
     def __init__(self, bundle: Bundle[LadderManifest]) -> None:
         self._networks, self._rounds = bundle.networks, bundle.manifest.rounds
+        self._last_errors: Floats | None = None  # asked for while the last tick's tail played
 
     def library(self) -> Library:
         return Library()
@@ -60,8 +61,9 @@ class Ladder:
     def expose(self, access: LadderAccess, config: Config) -> Develop:
         unwanted = config.cell <= FREQUENCIES  # a smaller frame has no use for planes that are finer than its pixels
         if access.is_tick:
-            self._burst(access, unwanted)
+            self._tick(access, unwanted)
         else:
+            self._last_errors = None
             for number in range(1, self._rounds + 1):
                 self._round(access, markup_for(number, self._rounds), unwanted | access.playing)
         return partial(self.reconstruct, access)
@@ -85,17 +87,31 @@ class Ladder:
 
         _play(access, plan, access.room())
 
-    def _burst(self, access: LadderAccess, skip: Bools) -> None:
-        """Measure what has moved. What is still is refined meanwhile, and while the tick is decided."""
-        picture, spare = cast(RunningPicture, access.measured), _patterns_in(access, TUNING.deciding_s)
-        gain = burst_gain(picture, self._errors(access)) * ~skip
-        most = max(_patterns_in(access, TUNING.burst_s), TUNING.least_burst) - access.spent
+    def _tick(self, access: LadderAccess, skip: Bools) -> None:
+        """Measure what has moved. Something else plays whenever the host is thinking."""
+        opening, burst, spare = (_patterns_in(access, s) for s in (TUNING.opening_s, TUNING.burst_s, TUNING.deciding_s))
+        burst = max(burst, TUNING.least_burst)
+        picture = cast(RunningPicture, access.measured)
+        errors = self._errors(access) if self._last_errors is None else self._last_errors
+        # The look's own sums, and the references, need room too.
+        opening = min(opening, (access.room() - access.geometry.blocks) // 3)
+        still = refining_gain(picture, errors) * ~skip
+        access.look(
+            plan_opening(picture, access.limits, still + moving_gain(picture) * ~skip, opening, opening + burst)
+        )
+
+        picture, playing = cast(RunningPicture, access.measured), np.asarray(access.playing)
+        burst += (opening - min(access.spent, opening)) // 3
+        gain = (still + moving_gain(picture) * ~skip) * ~playing
+        if playing.any():  # the rest of a cell's planes would see another moment
+            gain *= (~any_of(playing) | (access.limits > MEANS) & ~any_of(playing[..., 1:]))[..., None]
 
         def plan(budget: int) -> tuple[Order, Bools]:
-            order, tail = plan_burst(picture, access.limits, gain, max(budget - most, 0), min(budget, most))
+            order, tail = plan_burst(picture, access.limits, gain, max(budget - burst, 0), min(budget, burst))
             return _checkable(access, order, picture.stale.max(axis=1) > TUNING.movement), tail
 
-        _play(access, plan, most + spare)
+        _play(access, plan, burst + spare)
+        self._last_errors = self._errors(access)
 
     def reconstruct(self, access: LadderAccess) -> Floats:
         """The picture of what was measured. This runs once the frame has ended, and its last readings are in."""

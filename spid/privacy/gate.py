@@ -58,7 +58,12 @@ class Gate:
             self._scene.wipe()
 
     def expose[Result](
-        self, bundle: Bundle[Manifest], config: Config, policy: Callable[[Any], Result], soft: SoftOptics | None = None, tick: bool = False,
+        self,
+        bundle: Bundle[Manifest],
+        config: Config,
+        policy: Callable[[Any], Result],
+        soft: SoftOptics | None = None,
+        tick: bool = False,
     ) -> tuple[Result, FrameRecord]:
         """Give the `policy` its kind of `Access` for one frame. Give its result, and what redaction must know.
 
@@ -81,7 +86,9 @@ class Gate:
             raise
         return result, FrameRecord(bundle, config, access.geometry, outcome, access.spent, time_ns, start_s)
 
-    def _prepare(self, bundle: Bundle[Manifest], config: Config, soft: SoftOptics | None, tick: bool) -> Callable[[], Access]:
+    def _prepare(
+        self, bundle: Bundle[Manifest], config: Config, soft: SoftOptics | None, tick: bool
+    ) -> Callable[[], Access]:
         """Make the checks that come between frames."""
         if self._privacy and config.privacy != self._privacy:
             self.halt()  # so that nothing that was measured under looser settings is published again

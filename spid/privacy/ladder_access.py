@@ -14,11 +14,11 @@ from spid.privacy.limits import Limits, Outcome
 from spid.privacy.look import Look, look
 from spid.privacy.mask import MaskGuard
 from spid.privacy.scene import SceneMemory
-from spid.privacy.targets import Finder
+from spid.privacy.targets import Finder, safe_levels
 from spid.privacy.tick_limits import TickLimits
 from spid.sensing.coding import CodedOrder
 from spid.sensing.measurements import Coefficients
-from spid.sensing.orders import Order, sums_of
+from spid.sensing.orders import Order
 
 
 class LadderAccess(Access):
@@ -35,7 +35,11 @@ class LadderAccess(Access):
         self._playing: list[tuple[CodedOrder, Pending]] = []
         self._scene, self._max_age_s = scene, config.video.max_age_s
         finder = Finder(bundle, self.geometry, self.flat, mask.rig.clock, config.privacy.strictness, tick)
-        self._limits = self._begin_tick(finder) if tick else self._begin_frame(finder)
+        self._before_look: TickLimits | None = None
+        if tick:
+            self._usable()
+            self._before_look = TickLimits(scene, finder)
+        self._limits = self._before_look or self._begin_frame(finder)
         self._measured = self._limits.measured
 
     def _usable(self) -> Bools:
@@ -47,20 +51,13 @@ class LadderAccess(Access):
         return usable
 
     def _sums(self) -> Look:
-        return look(self._mask, sums_of(usable := self._usable()), any_of(usable))
-
-    def _begin_tick(self, finder: Finder) -> Limits:
-        self._usable()
-        limits = TickLimits(self._scene, finder)
-        seen = look(self._mask, *limits.first_order(self.room() // 2))
-        limits.begin(self._scene.compare(seen.sums, seen.seen), seen)
-        return limits
+        return look(self._mask, usable := self._usable(), any_of(usable))
 
     def _begin_frame(self, finder: Finder) -> Limits:
         scene, seen = self._scene, self._sums()
         change = scene.compare(seen.sums, seen.seen)
         if scene.is_finished and not change.changed.any():
-            (limits := TickLimits(scene, finder)).begin(change, seen)
+            (limits := TickLimits(scene, finder)).begin(change, seen.sums, seen.seen)
             return limits
         if not change.same_scene:
             had_dark = scene.dark.any()
@@ -70,7 +67,7 @@ class LadderAccess(Access):
 
     @property
     def is_tick(self) -> bool:
-        """Whether the limits stay as they are to the end of the frame. `measured` is then a `RunningPicture`."""
+        """Whether the limits stay as they are from the look to the end of the frame. `measured` is then a `RunningPicture`."""
         return isinstance(self._limits, TickLimits)
 
     @property
@@ -101,24 +98,56 @@ class LadderAccess(Access):
         with self._latch:
             return self._mask.sitting_out(order.cells, order.patterns, urgent)
 
+    def look(self, order: Order | None = None) -> None:
+        """Have a tick's look for change, unless it has had it. It sets the limits anew.
+
+        An `order` for all the usable cells of some blocks plays on meanwhile, unless the scene is too dark for a mask.
+
+        Raises:
+            CaptureError: As `measure` does.
+        """
+        with self._latch:
+            limits, self._before_look = self._before_look, None
+            if not limits:
+                return
+            usable, harmless = limits.measured.usable, np.ones(self.geometry.blocks, bool)
+            if order:
+                order = self._checked(order)
+                if any_of(order.cells & any_of(order.cells != usable)[:, None]).any():
+                    self._refuse("part of a block in the look, whose mask is not its to choose")
+                self._check_room(len(CodedOrder(order).shapes) + self.geometry.blocks)
+                limits.note_shown(order, ())
+                harmless = ~any_of(order.cells) | (order.levels <= safe_levels(limits.risk).min(axis=1))
+            seen = look(self._mask, usable, limits.needed, order, harmless)
+            self._playing = seen.playing
+            limits.begin(self._scene.compare(seen.sums, seen.seen), seen.sums, seen.seen)
+
     def measure(self, order: Order, tail: Bools | bool = False) -> None:
         """Play one round, and set new limits by what it finds. The `tail`, `[block, plane]`, plays on meanwhile.
 
         Raises:
             CaptureError: If the order goes beyond the limits or the frame's patterns, or the rig fails.
         """
+        self.look()
         with self._latch:
-            # A copy, so that what is checked is what plays.
-            order = Order(order.cells.astype(bool), order.planes.astype(bool), order.levels.astype(int))
-            if objection := self._limits.objection(order := order.only(True)):
-                self._refuse(objection)
+            order = self._checked(order)
             parts = CodedOrder(order.only(~np.asarray(tail, bool))), CodedOrder(order.only(tail))
-            if (count := sum(len(part.shapes) for part in parts)) > self.room():
-                self._refuse("more patterns than the rate allows")
+            self._check_room(count := sum(len(part.shapes) for part in parts))
             started = self._start(order, *parts) if count else []
             due, self._playing = self._playing + started[:1], started[1:]
             self._absorb(due)
             self._limits.review(always=bool(due))
+
+    def _checked(self, order: Order) -> Order:
+        """A copy, so that what is checked is what plays."""
+        order = Order(order.cells.astype(bool), order.planes.astype(bool), order.levels.astype(int)).only(True)
+        if objection := self._limits.objection(order):
+            self._refuse(objection)
+        return order
+
+    def _check_room(self, patterns: int) -> None:
+        if patterns > self.room():
+            self._refuse("more patterns than the rate allows")
 
     def _start(self, order: Order, lead: CodedOrder, tail: CodedOrder) -> list[tuple[CodedOrder, Pending]]:
         self._limits.note_shown(order, (lead, tail))
@@ -135,6 +164,7 @@ class LadderAccess(Access):
         self._limits.abandon()
 
     def _finish(self) -> Outcome:
+        self.look()
         if not self.is_tick:
             self._absorb(self._playing)
             self._playing = []
@@ -144,5 +174,6 @@ class LadderAccess(Access):
 
     def _check(self) -> None:
         """A tick's tail has played during its decision, so it counts for the next, whose APGs will see it."""
-        super()._check()
+        self._mask.check_place()
         self._absorb(self._playing)
+        self._mask.rig.confirm()

@@ -125,18 +125,20 @@ class MaskGuard:
         witness = self._choose_witness(patterns + (patterns > 0) * urgent * patterns.max())
         return np.asarray((witness == self._blocks) & np.logical_not(urgent))
 
-    def show(self, cells: Bools, shapes: Ints, blocks: Ints, harmless: Bools | bool = False) -> Readings:
-        """Show each shape on its block, with only `cells`, `[block, cell]`, open.
-
-        `harmless` blocks are those on which the patterns would be safe with no mask at all.
-        """
-        return self.start(cells, shapes, blocks, len(shapes), harmless)[0]()
+    def show(self, cells: Bools, shapes: Ints, blocks: Ints) -> Readings:
+        """Show each shape on its block, with only `cells`, `[block, cell]`, open."""
+        return self.start(cells, shapes, blocks, len(shapes))[0]()
 
     def start(
         self, cells: Bools, shapes: Ints, blocks: Ints, cut: int, harmless: Bools | bool = False
     ) -> tuple[Pending, Pending]:
-        """As `show`, with the readings before and after pattern `cut` apart. Both must be waited for."""
+        """As `show`, with the readings before and after pattern `cut` apart. Both must be waited for.
+
+        `harmless` blocks are those on which the patterns would be safe with no mask at all.
+        """
         patterns = np.bincount(blocks, minlength=len(self._blocks))
+        if not self.can_mask() and not self._needs_no_mask(cells, patterns):
+            self._open_up(self._blocks[:0])  # the light has gone since the last mask was written
         if self._needs_no_mask(cells, patterns):
             return self._start_witnessed(shapes, blocks, cut)
         if not self.can_mask():
@@ -180,25 +182,27 @@ class MaskGuard:
         """What does not rely on the mask plays while the witness's first reading is on its way."""
         witness = self._witness
         assert witness is not None
-        waiting = ~(self._open | harmless)[blocks] | (np.arange(len(blocks)) >= cut)
-        if not waiting.any():
-            whole = np.append(shapes, ALL_ON), np.append(blocks, witness)
-            check, early, nothing = self._queue(_sums(np.array([witness])), whole, _sums(blocks[:0]))
-            return lambda: [self._check(run) for run in (check, early)][1], nothing
+        if not (waiting := ~(self._open | harmless)[blocks]).any():
+            return self._start_witnessed(shapes, blocks, cut, first_too=True)
+        waiting |= np.arange(len(blocks)) >= cut
         check, early = self._queue(_sums(np.array([witness])), (shapes[~waiting], blocks[~waiting]))
         self._check(check)
         lead, rest = self._start_witnessed(shapes[waiting], blocks[waiting], int(waiting[:cut].sum()))
         return lambda: early().interleaved(lead(), waiting[:cut]), rest
 
-    def _start_witnessed(self, shapes: Ints, blocks: Ints, cut: int) -> tuple[Pending, Pending]:
-        """Queue the patterns, and after them the witness if the mask in force has one."""
+    def _start_witnessed(
+        self, shapes: Ints, blocks: Ints, cut: int, first_too: bool = False
+    ) -> tuple[Pending, Pending]:
+        """Queue the patterns, and after them the witness if the mask in force has one; before them `first_too`."""
         runs = [(shapes[:cut], blocks[:cut]), (shapes[cut:], blocks[cut:])]
         last, witness = int(cut < len(shapes)), self._witness
         if witness is not None:
             runs[last] = np.append(runs[last][0], ALL_ON), np.append(runs[last][1], witness)
-        pending = self._queue(*runs)
+        check, *pending = self._queue(_sums(np.array([witness] * first_too, int)), *runs)
         if witness is not None:
             pending[last] = partial(self._check, pending[last])
+        if first_too:
+            self._check(check)
         return pending[0], pending[1]
 
     def _check(self, pending: Pending) -> Readings:

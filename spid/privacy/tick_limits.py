@@ -3,15 +3,14 @@
 import numpy as np
 
 from spid.core.arrays import Bools, Ints
-from spid.core.geometry import CELLS, FINEST_LEVEL, any_of, cell_list
+from spid.core.geometry import FINEST_LEVEL, any_of, cell_list
 from spid.core.rig import Readings
 from spid.core.tuning import TUNING
 from spid.privacy.limits import Limits, Outcome
-from spid.privacy.look import Look
 from spid.privacy.scene import SceneMemory
-from spid.privacy.targets import Finder, context_input, safe_levels
+from spid.privacy.targets import Finder, context_input
 from spid.sensing.coding import CodedOrder
-from spid.sensing.orders import MEANS, Order, sums_of
+from spid.sensing.orders import MEANS
 from spid.sensing.picture import BlockChange, RunningPicture
 
 
@@ -22,10 +21,6 @@ def in_whole_pools(limits: Ints, usable: Bools) -> Ints:
     lowest[(lowest == 1) & (usable.reshape(shape).sum(axis=-1) == 1)] = 0
     lowest *= lowest.all(axis=1, keepdims=True)
     return np.asarray(np.where(lowest.repeat(4, axis=1) < MEANS, lowest.repeat(4, axis=1), limits) * usable)
-
-
-def _lowest(values: Ints, usable: Bools) -> Ints:
-    return np.asarray(np.where(usable, values, FINEST_LEVEL).min(axis=1))
 
 
 class TickLimits(Limits):
@@ -39,24 +34,15 @@ class TickLimits(Limits):
         self._moving = self.measured.quiet <= TUNING.moving_ticks
         self._near = self._geometry.around(self._moving, TUNING.moving_reach)
         self._set_limits(np.zeros(self._geometry.blocks, bool), np.full(self._geometry.blocks, FINEST_LEVEL))
+        self.finest *= any_of(self._near)[:, None]  # until the look, anything may have come onto the other blocks
 
-    def first_order(self, room: int) -> tuple[Order, Bools, Bools]:
-        """The arguments for the look: every block's sum, and up to `room` patterns more.
+    @property
+    def needed(self) -> Bools:
+        """`[block]`: those that the look must not leave out."""
+        return np.asarray(self._scene.unseen | any_of(self._near))
 
-        A burst has one level in each block, so in a block with coarse and fine limits the coarse have their turn here.
-        """
-        picture, lowest = self.measured, _lowest(self.finest, self.measured.usable)
-        waiting = (picture.stale * (self.finest == lowest[:, None])).max(axis=1)
-        waiting *= (lowest > 0) & (lowest <= MEANS) & (self.finest.max(axis=1) > lowest)
-        chosen = np.argsort(-waiting)[: max(min(TUNING.mixed_blocks, (room - len(lowest)) // CELLS), 0)]
-        order = sums_of(picture.usable)
-        order.levels[chosen] = (lowest * (waiting > TUNING.least_change))[chosen]
-        harmless = order.levels <= safe_levels(self.risk).min(axis=1)
-        return order, self._scene.unseen | any_of(self._near), harmless
-
-    def begin(self, change: BlockChange, look: Look) -> None:
+    def begin(self, change: BlockChange, sums: Readings, seen: Bools) -> None:
         """Set the limits by what the blocks' sums say."""
-        sums, seen = look.sums, look.seen
         geometry, picture = self._geometry, self.measured
         new = change.upheaval & ~any_of(self._near)
         # Only a face that needs pitch 32 changes most of three blocks by three at once.
@@ -70,9 +56,6 @@ class TickLimits(Limits):
         self._scene.earned[wide] = 0
         self._scene.release(wide[:, None] & (change.changed[:, None] | (not change.same_scene)) & picture.usable)
         self._read[seen[:, None] & (picture.levels == 0)] = 0
-        if look.detail:
-            self.note_shown(look.detail[0].order, ())
-            self.absorb(*look.detail)
 
     def _set_limits(self, upheaval: Bools, arrivals: Ints) -> None:
         """`arrivals`, `[block]`, is the level for whatever may have come onto each block from nowhere."""
@@ -92,14 +75,20 @@ class TickLimits(Limits):
         self.finest = in_whole_pools(np.minimum(earned, safe), usable)
 
     def absorb(self, coded: CodedOrder, readings: Readings) -> None:
-        order, values, variance = coded.decode(readings, np.ones(self._geometry.blocks, bool))
+        """A block whose limits the look has lowered since it was ordered is left out."""
+        wanted = ~any_of(coded.order.cells & (self.finest < coded.order.levels[:, None]))
+        order, values, variance = coded.decode(readings, wanted)
         self.measured.absorb(order, values, variance)
-        self._read = np.maximum(self._read, np.where(order.only(order.levels[:, None] > 0).cells, order.reached[:, None], -1))
+        self._read = np.maximum(
+            self._read, np.where(order.only(order.levels[:, None] > 0).cells, order.reached[:, None], -1)
+        )
 
     def finish(self) -> Outcome:
         scene, picture, geometry = self._scene, self.measured, self._geometry
         background, usable, moved = scene.background, picture.usable, picture.quiet == 0
-        restored = background.restore((self._read >= MEANS) | (picture.stale < TUNING.room_match), self._finder.clock.now())
+        restored = background.restore(
+            (self._read >= MEANS) | (picture.stale < TUNING.room_match), self._finder.clock.now()
+        )
         scene.release(picture.replaced | (restored & moved))
         dark = scene.tracks.dark
         context = context_input(*map(geometry.cell_map, (background.difference, background.remembered & usable)), dark)

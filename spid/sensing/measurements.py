@@ -103,7 +103,9 @@ class Measurements(Coefficients):
         cells, levels = order.cells[blocks], order.levels[blocks]
         self.block_sums[:, blocks[levels == 0]] = values[:, levels == 0, 0]
         self.block_variance[blocks[levels == 0]] = variance[levels == 0]
-        rows, quadrants = np.nonzero(any_of((cells & (self.levels[blocks] == 0)).reshape(-1, 4, 4)) & (levels == 1)[:, None])
+        rows, quadrants = np.nonzero(
+            any_of((cells & (self.levels[blocks] == 0)).reshape(-1, 4, 4)) & (levels == 1)[:, None]
+        )
         self._quadrant_sums[:, blocks[rows], quadrants] = values[:, rows, 4 * quadrants]
 
         # A coefficient that is measured again becomes the weighted mean of its readings.

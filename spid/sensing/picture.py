@@ -27,7 +27,9 @@ def change_between(difference: Floats, variance: Floats, compared: Bools) -> Flo
     surprise, count = squares / variance, compared.sum(axis=-1)
     limit = TUNING.cell_sigmas**2
     significant = (surprise[..., 0] > limit) | (surprise.sum(axis=-1) > count + np.sqrt(limit * 2 * count) + limit / 2)
-    excess = (squares - variance * compared).sum(axis=-1) / np.maximum(compared @ CHANGE_SPECTRUM[: compared.shape[-1]], 1)
+    excess = (squares - variance * compared).sum(axis=-1) / np.maximum(
+        compared @ CHANGE_SPECTRUM[: compared.shape[-1]], 1
+    )
     return np.where(significant, excess.clip(TUNING.least_change), 0)
 
 
@@ -207,7 +209,9 @@ class RunningPicture(Coefficients):
 
     def _note(self, cells: Bools, change: Floats | np.float32) -> None:
         """These cells have been measured, and have changed by so much."""
-        self._activity[cells] = np.maximum(TUNING.persistence * self._activity[cells], change).clip(0, TUNING.most_stale)
+        self._activity[cells] = np.maximum(TUNING.persistence * self._activity[cells], change).clip(
+            0, TUNING.most_stale
+        )
         self.altered[cells] |= change > 0
         self.replaced[cells] |= change >= TUNING.replacement
         self.quiet[cells] *= change < TUNING.movement

@@ -33,6 +33,7 @@ class Play:
     uninterrupted: bool
     start_s: float = 0
     done: int = 0
+    entries: Ints | None = None  # of the table, kept from when it ended until its patterns are worked out
 
     @property
     def end_s(self) -> float:
@@ -100,20 +101,27 @@ class Board:
 
     def write_table(self, offset: int, entries: Ints) -> None:
         """Entries may change under a play in progress."""
-        spans = [(play.table_offset, play.length) for play in self.queue if play.table_offset is not None]
+        unfinished = self.unfinished
+        for play in self.queue:
+            if play.entries is None and not any(play is other for other in unfinished):
+                play.entries = self._entries(play, np.arange(play.length))
+        spans = [(play.table_offset, play.length) for play in unfinished if play.table_offset is not None]
         if any(first < offset + len(entries) and offset < first + length for first, length in spans):
             self.catch_up()
         self.table[offset : offset + len(entries)] = entries
 
     def write_mask(self, width: int, first_byte: int, data: Bytes) -> None:
         """A write during display lands some patterns later."""
-        self.catch_up()
+        self.meet_faults()
+        if self.unfinished or self._landing:
+            self.catch_up()
         if Fault.MASK_OPEN in self.faults:
             return
         bitmap = (self._landing[2] if self._landing else self._bitmap).copy()
         bitmap[first_byte : first_byte + len(data)] = data
-        late = self.faults.spend(Fault.MASK_LATE) or self.queue
-        self._landing = self.shown + (int(self._rng.integers(1, _LATEST_LANDING)) if late else 0), width, bitmap
+        late = self.faults.spend(Fault.MASK_LATE) or self.unfinished
+        started = self.shown + (0 if self.unfinished else sum(play.length - play.done for play in self.queue))
+        self._landing = started + (int(self._rng.integers(1, _LATEST_LANDING)) if late else 0), width, bitmap
 
     def time_of(self, patterns: int) -> float:
         """When so many more patterns will have started; or when the last will, if fewer are queued; or never."""
@@ -166,9 +174,12 @@ class Board:
             else:
                 return
 
+    def _entries(self, play: Play, places: Ints) -> Ints:
+        return places if play.table_offset is None else self.table[(play.table_offset + places) % len(self.table)]
+
     def _show(self, play: Play, count: int) -> None:
         places = np.arange(play.done, play.done + count)
-        entries = places if play.table_offset is None else self.table[(play.table_offset + places) % len(self.table)]
+        entries = self._entries(play, places) if play.entries is None else play.entries[places]
         patterns, cells, tiles = play.memory.windows(play.top_row + entries * play.step_rows)
         if play.mask_block:
             tiles = self.tiles.under(tiles, self._mask(play.mask_block)[cells])

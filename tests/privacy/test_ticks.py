@@ -84,7 +84,7 @@ def test_a_body_keeps_the_level_that_it_has_earned_wherever_it_goes():
 def test_what_comes_from_nowhere_starts_coarse(box, pitch):
     rig = settled()
     frame = rig.tick(with_thing(*box))
-    assert (rig.pitches()[under(*box)] == pitch).all()
+    assert set(rig.pitches()[under(*box)]) - {0} == {pitch}  # the mask's witness gets no light
     assert np.ptp(frame.image[box[1] : box[1] + 8, box[0] : box[0] + 8]) <= 1
 
 
@@ -319,7 +319,9 @@ def test_limits_under_the_means_bind_whole_pools_and_nothing_else(seed):
     for wanted, own, got in zip(limits, usable, in_whole_pools(limits, usable), strict=True):
         quadrants = [[c for c in range(4 * q, 4 * q + 4) if own[c]] for q in range(4)]
         lowest = [min(wanted[members], default=5) for members in quadrants]
-        at_zero = any(low == 0 or (low == 1 and len(members) == 1) for low, members in zip(lowest, quadrants, strict=True))
+        at_zero = any(
+            low == 0 or (low == 1 and len(members) == 1) for low, members in zip(lowest, quadrants, strict=True)
+        )
         expected = [0 if at_zero or not own[c] else 1 if lowest[c // 4] == 1 else wanted[c] for c in range(16)]
         assert got.tolist() == expected
 

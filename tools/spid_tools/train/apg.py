@@ -58,7 +58,9 @@ class Apg(Trunk):
         return logits
 
 
-def labels_for(boxes: Floats, samples: float, geometry: Geometry, widths: Floats | None = None) -> tuple[Floats, Floats]:
+def labels_for(
+    boxes: Floats, samples: float, geometry: Geometry, widths: Floats | None = None
+) -> tuple[Floats, Floats]:
     """What the APG should say, `[level, row, column]`, and how much each cell counts, `[row, column]`.
 
     A level is unsafe for a cell when it gives a target over that cell more than `samples` samples across.

@@ -87,7 +87,9 @@ class _Episode:
         places = np.argwhere(self._moving | (rng.random(geometry.grid) < 0.05))
         for place in places[rng.integers(len(places), size=rng.choice(3, p=[0.5, 0.35, 0.15]))]:
             width = log_uniform(rng, 12, 60) if rng.random() < 0.7 else rng.uniform(60, 170)
-            self.tracks.append(Track(place + 0.5, np.array([1.2, 1]) * width / CELL, width / np.array(PITCHES[1:]) / 14))
+            self.tracks.append(
+                Track(place + 0.5, np.array([1.2, 1]) * width / CELL, width / np.array(PITCHES[1:]) / 14)
+            )
 
     def _blob(self, chance: float) -> Bools:
         rng, grid = self._rng, self._geometry.grid

@@ -38,7 +38,14 @@ def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
 
         if not checkpoint.exists():
             tracker.load_apg(models["apg"], episodes(np.random.default_rng(run.seed)).batch()[1])
-        fit(tracker, lambda rng: episodes(rng).lesson(tracker), checkpoint, steps=steps or _STEPS, rate=4e-4, seed=run.seed)
+        fit(
+            tracker,
+            lambda rng: episodes(rng).lesson(tracker),
+            checkpoint,
+            steps=steps or _STEPS,
+            rate=4e-4,
+            seed=run.seed,
+        )
         if RANK == 0:
             manifest = manifest.model_copy(update={"name": run.name, "tracker": _THRESHOLDS})
             examples = ladder_examples(manifest.view)
