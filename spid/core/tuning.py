@@ -96,7 +96,7 @@ class Tuning:
     new_chances: tuple[float, ...] = _tuned(
         (0.9, 0.85, 0.6, 0.5, 0.5), "probabilities, by safe level", "Start a track. A large one is hard to disprove."
     )
-    following_chance: float = _tuned(0.2, "probability", "In the dark the APG has only the surroundings to go by.")
+    following_chance: float = _tuned(0.25, "probability", "In the dark the APG has only the surroundings to go by.")
     patch_share: float = _tuned(0.4, "share of the likeliest cell's chance", "Where a target's patch ends.")
     box_growth: float = _tuned(0.12, "share of the size, a side", "A face's rim and hairline tell who it is too.")
     speed_margin: float = _tuned(0.3, "share of a frame's step", "How far off the next place may be.")
@@ -107,6 +107,9 @@ class Tuning:
     coasting: float = _tuned(0.5, "share of the velocity", "A target that is not found has most often slowed down.")
     track_looks: int = _tuned(12, "still frames", "Enough to see a false target's surroundings, and so to drop it.")
     moving_look: int = _tuned(4, "still frames", "Each look at a new offset tells more, so it costs more.")
+    track_checks: int = _tuned(4, "looks", "Enough to drop a false track, and too few to add up to a face.")
+    check_frames: int = _tuned(2, "frames", "In the dark between two checks, so that a brief doubt takes only one.")
+    sure_in_the_dark: float = _tuned(0.7, "probability", "Below, a dark track is worth one of its checks.")
     deserted: float = _tuned(0.95, "share of the cells around", "Where so many show the room, nobody is in the dark.")
     missed_frames: int = _tuned(2, "frames", "A track outlasts so many in which the APG loses it.")
     forgotten_frames: int = _tuned(7, "frames", "Until then a track that is found again gets no new looks.")

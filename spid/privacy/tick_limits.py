@@ -99,9 +99,10 @@ class TickLimits(Limits):
         earned = np.maximum(earned, (picture.levels + 1) * (picture.quiet > TUNING.moving_ticks))
         scene.earned = np.where(usable, earned, MEANS).clip(0, FINEST_LEVEL)
         held = scene.hold(1)
+        blurred = scene.blurred | (targets.doubtful(picture.levels) & self._finder.ticks)
         filled = targets.filled | scene.filled | scene.late | ~usable
         filled |= cell_list(scene.tracks.covered if self._finder.ticks else scene.tracks.spent)
-        background.store(~held & ~scene.blurred & ~geometry.around(filled, TUNING.guard_cells))
+        background.store(~held & ~blurred & ~geometry.around(filled, TUNING.guard_cells))
         picture.settle()
         late = bool((new & targets.found_late(picture.levels)).any())
-        return Outcome(filled, filled | scene.blurred, scene.blurred.copy(), late, still=not moved.any())
+        return Outcome(filled, filled | blurred, blurred, late, still=not moved.any())

@@ -56,7 +56,9 @@ class Track:
 
     Attributes:
         velocity: In cells a frame.
-        looks: What is left of its allowance of light.
+        looks: What is left of the light that it gets before it goes dark.
+        checks: What is left of the single looks that it gets after that, when the APG is in doubt.
+        dark_frames: How long it has been in the dark. It is not, if that is 0.
         misses: The frames in a row in which the APG has not found it.
         calm: The frames since anything moved near it.
     """
@@ -66,6 +68,8 @@ class Track:
     unsafe: Floats
     velocity: Floats = field(default_factory=lambda: np.zeros(2))
     looks: int = TUNING.track_looks
+    checks: int = TUNING.track_checks
+    dark_frames: int = 0
     misses: int = 0
     calm: int = 0
 
@@ -95,10 +99,27 @@ class Track:
         """
         return self.cells(grid, TUNING.speed_margin * np.abs(self.velocity), 1, 1 + (self.level < MEANS))
 
-    def distance(self, sighting: Sighting) -> float:
-        """How far a sighting is from where it was expected. Within 1, it may be this track."""
-        reach = TUNING.track_reach + np.maximum(self.size, sighting.size) / 2
-        return float((np.abs(sighting.centre - self.centre - self.velocity) / reach).max())
+    def claim(self, unclaimed: list[Sighting]) -> Sighting | None:
+        """Take the sighting that is nearest to where it was expected, if any is near enough."""
+
+        def distance(place: int) -> float:
+            reach = TUNING.track_reach + np.maximum(self.size, unclaimed[place].size) / 2
+            return float((np.abs(unclaimed[place].centre - self.centre - self.velocity) / reach).max())
+
+        nearest = min(range(len(unclaimed)), key=distance, default=None)
+        return None if nearest is None or distance(nearest) > 1 else unclaimed.pop(nearest)
+
+    def miss(self, counts: bool, in_the_light: bool) -> None:
+        """Go on without a sighting."""
+        self.misses += counts * (1 + in_the_light * (not self.is_lost) * (TUNING.missed_frames - 1))
+        self.velocity = self.velocity * TUNING.coasting
+        self.centre = self.centre + self.velocity
+
+    def choose_light(self, doubted: bool) -> None:
+        """Decide whether the next frame is dark."""
+        is_check = doubted and self.checks > 0 and self.dark_frames >= TUNING.check_frames
+        self.checks -= is_check
+        self.dark_frames = 0 if self.looks > 0 or is_check else self.dark_frames + 1
 
     def follow(self, sighting: Sighting, lit: Bools) -> None:
         """Move to a sighting. The box grows only by what was seen in the light, never by a look at its own darkness."""
@@ -107,7 +128,7 @@ class Track:
         room = (self.size.prod() + (sighting.weights * lit).sum()) / sighting.size.prod()
         self.size = self.size + TUNING.size_gain * (sighting.size * min(np.sqrt(room), 1) - self.size)
         self.unsafe = self.unsafe + TUNING.size_gain * (sighting.unsafe - self.unsafe)
-        self.centre, self.misses = sighting.centre, 0
+        self.centre = sighting.centre
 
 
 class Tracks:
@@ -122,7 +143,7 @@ class Tracks:
     @property
     def dark(self) -> Bools:
         """The cells that the next frame may not light."""
-        return self._union(t.darkness(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
+        return self._union(t.darkness(self._grid) for t in self._tracks if t.dark_frames and not t.is_lost)
 
     @property
     def covered(self) -> Bools:
@@ -159,23 +180,22 @@ class Tracks:
         for track in self._tracks:
             around = track.cells(self._grid, TUNING.guard_cells + 1)
             track.calm = 0 if (moved & around).any() else track.calm + 1
-            if (lit & track.cells(self._grid)).any():
+            was_lit = not track.dark_frames or track.is_lost
+            if was_lit:
                 still, moving = (1, TUNING.moving_look) if live else (0, TUNING.track_looks)
                 track.looks -= still if track.calm else moving
-            place = min(range(len(unclaimed)), key=lambda n: track.distance(unclaimed[n]), default=None)
-            deserted = track.looks <= 0 and not track.is_lost and empty[around].sum() >= TUNING.deserted * around.sum()
-            if place is not None and track.distance(unclaimed[place]) <= 1:
-                sighting = unclaimed.pop(place)
-                if not deserted and (not track.is_lost or sighting.is_sure):
-                    # A target cannot go anywhere while all around it keeps still.
-                    if track.calm < TUNING.calm_frames:
-                        track.follow(sighting, lit)
-                    track.misses = 0
-                    continue
-            may_have_left = track.calm < TUNING.calm_frames and sharp[around & lit].sum() >= (around & lit).sum() / 2
-            track.misses += bool(track.is_lost or deserted or may_have_left)
-            track.velocity = track.velocity * TUNING.coasting
-            track.centre = track.centre + track.velocity
+            sighting = track.claim(unclaimed)
+            deserted = not was_lit and empty[around].sum() >= TUNING.deserted * around.sum()
+            may_have_left = was_lit or track.calm < TUNING.calm_frames  # it cannot while all around it keeps still
+            if sighting and not deserted and (sighting.is_sure or not track.is_lost):
+                if may_have_left:
+                    track.follow(sighting, lit)
+                track.misses = 0
+            else:
+                telling = sharp[around & lit].sum() >= (around & lit).sum() / 2
+                track.miss(track.is_lost or deserted or (may_have_left and telling), was_lit and live)
+            doubted = live and not (sighting and sighting.chance > TUNING.sure_in_the_dark)
+            track.choose_light(doubted)
         self._tracks = [track for track in self._tracks if track.misses <= TUNING.forgotten_frames]
         covered = self.covered
         new = [

@@ -1,5 +1,7 @@
 """The tracker, which is the APG of ticks, and its training on views as ticks leave them."""
 
+from itertools import pairwise
+
 import numpy as np
 import onnx
 import torch
@@ -10,6 +12,7 @@ from torch.nn import functional
 from spid.core.arrays import Bools, Floats
 from spid.core.geometry import CELL, FINEST_LEVEL, PITCHES, Geometry, cell_list, enlarge, grown, shrink, split_cells
 from spid.privacy.targets import apg_inputs, context_input
+from spid.privacy.tick_limits import in_whole_pools
 from spid.privacy.tracks import Track, sightings
 from spid.sensing.measurements import Coefficients
 from spid.sensing.orders import MEANS
@@ -43,7 +46,7 @@ class Tracker(Apg):
         }
         self.load_state_dict(stored, strict=False)
         hooks, layers = [], list(self.named_modules())
-        for (name, convolution), (_, norm) in zip(layers, layers[1:], strict=False):
+        for (name, convolution), (_, norm) in pairwise(layers):
             if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 lengths = convolution.weight.data.flatten(1).norm(dim=1).clamp(min=1e-6)
                 convolution.weight.data /= lengths[:, None, None, None]
@@ -77,15 +80,19 @@ class _Episode:
         self._moving |= grown(self.labels[-1] > 0, 3) & (rng.random() < 0.6)
         self._remembered = np.full(geometry.grid, rng.random() < (0.8 if view.room_is_empty else 0.15))
         self._remembered &= ~self._blob(0.3) & ~(np.roll(self._moving, rng.integers(-3, 4), 1) & (rng.random() < 0.25))
-        self._sight = rng.choice(4) if rng.random() < 0.2 else None  # the level of a scene or a person that is new
+        # A scene or a person that is new climbs from a coarse level, as far as the tracker's own answers let it.
+        self._new = (enlarge(shrink(self._moving, 4) > 0, 4) | (rng.random() < 0.65)) & (rng.random() < 0.13)
+        self._climb, self._safe = np.full(geometry.grid, rng.choice(3)), np.full(geometry.grid, FINEST_LEVEL)
+        self.looks += 3 * self._new.any()
+        self._remembered &= not self._new.all()
 
-        followed = view.faces[rng.random(len(view.faces)) < (0.5 if self._sight is None else 0.15)]
+        followed = view.faces[rng.random(len(view.faces)) < (0 if self._new.any() else 0.55)]
         self.tracks = [
             Track((f[1::-1] + f[3:1:-1]) / 2 / CELL, (f[3:1:-1] - f[1::-1]) / CELL, f[4] / np.array(PITCHES[1:]) / 14)
             for f in followed[followed[:, 4] > 9]
         ]
         places = np.argwhere(self._moving | (rng.random(geometry.grid) < 0.05))
-        for place in places[rng.integers(len(places), size=rng.choice(3, p=[0.5, 0.35, 0.15]))]:
+        for place in places[rng.integers(len(places), size=rng.choice(3, p=[0.5, 0.35, 0.15]) * ~self._new.any())]:
             width = log_uniform(rng, 12, 60) if rng.random() < 0.7 else rng.uniform(60, 170)
             self.tracks.append(
                 Track(place + 0.5, np.array([1.2, 1]) * width / CELL, width / np.array(PITCHES[1:]) / 14)
@@ -102,17 +109,15 @@ class _Episode:
         moving = grown(self._moving, int(rng.integers(2))) | self._blob(0.3) | (rng.random() < 0.1)
         burst = enlarge((rng.uniform(2.7, 3.8) + rng.normal(0, 0.35, blocks)).clip(2, 4), 4)
         levels = np.where(moving, burst, enlarge(rng.uniform(rng.uniform(3, 5.5), 6, blocks).clip(0, 5), 4))
-        if self._sight is not None:
-            new = enlarge(shrink(moving, 4) > 0, 4) | (rng.random() < 0.6)
-            levels = np.where(new, self._sight, levels)
-        return np.asarray(levels)
+        levels = np.where(moving, levels.clip(0, self._safe), levels)
+        return np.where(self._new, self._climb, levels)
 
     def inputs(self) -> dict[str, Floats]:
         """As a tick would give them. A track lags behind its target, and now and then loses it."""
         rng, geometry, levels = self._rng, self._geometry, self._levels()
         dark = np.zeros(geometry.grid, bool)
         for track in self.tracks:
-            track.centre = track.centre + rng.normal(0, rng.choice([0.3, 0.7, 1.6], p=[0.5, 0.35, 0.15]), 2)
+            track.centre = track.centre + rng.normal(0, rng.choice([0.3, 0.7, 1.5, 3], p=[0.4, 0.33, 0.19, 0.08]), 2)
             track.size = track.size * rng.lognormal(0.05, 0.17) * rng.lognormal(0, 0.08, 2)
             if rng.random() < 0.8:
                 dark |= track.darkness(geometry.grid)
@@ -138,8 +143,11 @@ class _Episode:
 
     def advance(self, chances: Floats) -> None:
         self.looks, self._own_tracks = self.looks - 1, True
-        self.tracks = [Track(s.centre, s.size, s.unsafe) for s in sightings(chances) if s.chance > 0.3]
-        self._sight = None if self._sight is None or self._sight == 3 else self._sight + 1
+        seen = (s for s in sightings(chances) if s.is_sure or (s.chance > 0.3 and not self._new.any()))
+        self.tracks = [Track(s.centre, s.size, s.unsafe) for s in seen if self._rng.random() < 1 - self._new.mean() / 2]
+        safe = (np.maximum.accumulate(chances) < log_uniform(self._rng, 0.1, 0.4)).sum(axis=0)
+        self._safe = self._geometry.cell_map(in_whole_pools(cell_list(safe), cell_list(safe >= 0)))
+        self._climb = np.maximum(self._climb, np.minimum(self._climb + 1, self._safe))
 
 
 class Episodes:

@@ -15,7 +15,7 @@ from spid_tools.train.targets import FACE_SAMPLES
 from spid_tools.train.tracker import Episodes, Tracker
 
 _STEPS = 7000
-_THRESHOLDS = Thresholds(hold=(0.15, 0.15, 0.15, 0.1, 0.1), fill=0.6, late=0.8, core=0.6, rim=12)
+_THRESHOLDS = Thresholds(hold=(0.25, 0.2, 0.2, 0.1, 0.1), fill=0.8, late=0.8, blur=0.3, core=0.6, rim=12)
 _CREDIT = (
     "WIDER FACE, CelebA, and model-labelled photos of actions, things, houses and rooms. Most of these allow "
     "non-commercial research only, and so does this bundle."
