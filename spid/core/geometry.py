@@ -9,6 +9,7 @@ quadrant; or *gridded*, `[..., n, cell row, cell column]`, as the networks take 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -160,8 +161,9 @@ def highest_near(values: NDArray[Any], reach: int) -> NDArray[Any]:
     for _ in range(2):
         source, values = values.T, values.T.copy()
         for step in range(1, reach + 1):
-            np.maximum(values[step:], source[:-step], out=values[step:])
-            np.maximum(values[:-step], source[step:], out=values[:-step])
+            for here, there in permutations((slice(step, None), slice(-step))):
+                own: Any = values[here]
+                np.maximum(own, source[there], out=own)
     return values
 
 

@@ -82,9 +82,8 @@ def plan_opening(picture: RunningPicture, limits: Ints, gain: Floats, budget: in
     waiting = (picture.stale * (limits == lowest)).max(axis=1) > TUNING.least_change
     evenness = picture.stale.sum(axis=1) / (CELLS * picture.stale.max(axis=1) + TUNING.movement)
     ranked = np.argsort(-np.where(mixed, 2 * waiting - 1, evenness * usable.all(axis=1)), kind="stable")
-    planes[ranked[((planes.sum(axis=1) * cost + TUNING.block_patterns) * any_of(planes))[ranked].cumsum() > budget]] = (
-        False
-    )
+    patterns = (planes.sum(axis=1) * cost + TUNING.block_patterns) * any_of(planes)
+    planes[ranked[patterns[ranked].cumsum() > budget]] = False
     return order.only(planes)
 
 

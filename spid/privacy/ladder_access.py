@@ -67,7 +67,7 @@ class LadderAccess(Access):
 
     @property
     def is_tick(self) -> bool:
-        """Whether the limits stay as they are from the look to the end of the frame. `measured` is then a `RunningPicture`."""
+        """Whether the limits stay as they are after the look. `measured` is then a `RunningPicture`."""
         return isinstance(self._limits, TickLimits)
 
     @property

@@ -66,7 +66,7 @@ class Limits(ABC):
 
     def note_shown(self, order: Order, parts: tuple[CodedOrder, ...]) -> None:
         """Count an order, which plays in these parts, as known to an attacker whatever becomes of its readings."""
-        self._scene.shown = np.maximum(self._scene.shown, order.cells * order.levels[:, None])
+        self._scene.shown = self._scene.shown.clip(order.cells * order.levels[:, None])
 
     @abstractmethod
     def absorb(self, coded: CodedOrder, readings: Readings) -> None:

@@ -13,7 +13,7 @@ from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause
 from spid.core.geometry import CELL, Geometry, as_image, enlarge, shrink
 from spid.core.tuning import TUNING
-from spid.privacy.access import Outcome
+from spid.privacy.limits import Outcome
 
 FILL = 128
 

@@ -44,7 +44,7 @@ def apg_inputs(measured: Coefficients, geometry: Geometry, flat: Floats | float)
 
 
 def context_input(difference: Floats, remembered: Bools, dark: Bools) -> Floats:
-    """For a tracker, from maps: how far each cell's mean is from the room's, where that is known, and the dark tracks."""
+    """For a tracker, from maps: how far each cell's mean is from any remembered room's, and the dark tracks."""
     return np.stack([np.tanh(difference / TUNING.foreground_scale) * remembered, remembered, dark], dtype=np.float32)
 
 
@@ -68,7 +68,7 @@ def _hold(geometry: Geometry, odds: Floats, thresholds: Thresholds) -> Floats:
 
 @dataclass(frozen=True)
 class TargetMap:
-    """Each APG's odds that each level is unsafe, `[block, cell, level - 1]`, times the strictness; and its thresholds."""
+    """Each APG's odds that each level is unsafe, `[block, cell, level - 1]`, times the strictness; its thresholds."""
 
     geometry: Geometry
     answers: Sequence[tuple[Floats, Thresholds]]

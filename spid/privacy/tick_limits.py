@@ -66,7 +66,8 @@ class TickLimits(Limits):
         safe, moving = scene.targets.safe_levels, self._moving
         carried = geometry.highest(scene.earned * (moving & usable), TUNING.moving_reach + 1)
         follows = (self._near | (arrivals[:, None] < FINEST_LEVEL)) & (carried > 0) & (arrivals[:, None] > 0)
-        earned = np.where(follows, carried.clip(0, TUNING.moving_level), np.minimum(scene.earned, arrivals[:, None]))
+        earned: Ints = scene.earned.clip(0, arrivals[:, None])
+        earned[follows] = carried[follows].clip(0, TUNING.moving_level)
         held = (FINEST_LEVEL - safe) * (moving & usable)
         unread = geometry.highest(held * (self.measured.quiet > 1), TUNING.moving_reach)  # it may have gone on unseen
         doubts = FINEST_LEVEL - np.maximum(geometry.highest(held, TUNING.guard_cells), unread)
@@ -79,24 +80,22 @@ class TickLimits(Limits):
         wanted = ~any_of(coded.order.cells & (self.finest < coded.order.levels[:, None]))
         order, values, variance = coded.decode(readings, wanted)
         self.measured.absorb(order, values, variance)
-        self._read = np.maximum(
-            self._read, np.where(order.only(order.levels[:, None] > 0).cells, order.reached[:, None], -1)
-        )
+        read: Ints = np.where(order.only(order.levels[:, None] > 0).cells, order.reached[:, None], -1)
+        self._read = self._read.clip(read)
 
     def finish(self) -> Outcome:
         scene, picture, geometry = self._scene, self.measured, self._geometry
         background, usable, moved = scene.background, picture.usable, picture.quiet == 0
-        restored = background.restore(
-            (self._read >= MEANS) | (picture.stale < TUNING.room_match), self._finder.clock.now()
-        )
+        current = (self._read >= MEANS) | (picture.stale < TUNING.room_match)
+        restored = background.restore(current, self._finder.clock.now())
         scene.release(picture.replaced | (restored & moved))
-        dark = scene.tracks.dark
-        context = context_input(*map(geometry.cell_map, (background.difference, background.remembered & usable)), dark)
-        targets = self._finder(picture, context)
+        difference, remembered = map(geometry.cell_map, (background.difference, background.remembered & usable))
+        targets = self._finder(picture, context_input(difference, remembered, scene.tracks.dark))
 
         new = scene.follow(targets, moved, self._finder.ticks)
-        earned = np.where(moved & (self._read >= 0), self._read + 1, np.maximum(scene.earned, self._read + 1))
-        earned = np.maximum(earned, (picture.levels + 1) * (picture.quiet > TUNING.moving_ticks))
+        # What moves has earned only the rung above the one that the APGs have just seen of it.
+        earned: Ints = (scene.earned * ~(moved & (self._read >= 0))).clip(self._read + 1)
+        earned = earned.clip((picture.levels + 1) * (picture.quiet > TUNING.moving_ticks))
         scene.earned = np.where(usable, earned, MEANS).clip(0, FINEST_LEVEL)
         held = scene.hold(1)
         blurred = scene.blurred | (targets.doubtful(picture.levels) & self._finder.ticks)

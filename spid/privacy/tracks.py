@@ -95,7 +95,7 @@ class Track:
     def darkness(self, grid: tuple[int, int]) -> Bools:
         """The cells that it takes in the next frame.
 
-        A large target's are whole quadrants, for as the box moves the difference of two sums gives what it has uncovered.
+        A large target's are whole quadrants, for the difference of two sums gives what a box has uncovered.
         """
         return self.cells(grid, TUNING.speed_margin * np.abs(self.velocity), 1, 1 + (self.level < MEANS))
 
@@ -126,7 +126,7 @@ class Track:
         step = sighting.centre - self.centre
         self.velocity = (self.velocity + TUNING.velocity_gain * (step - self.velocity)) * (self.calm == 0)
         room = (self.size.prod() + (sighting.weights * lit).sum()) / sighting.size.prod()
-        self.size = self.size + TUNING.size_gain * (sighting.size * min(np.sqrt(room), 1) - self.size)
+        self.size = self.size + TUNING.size_gain * (sighting.size * min(float(room) ** 0.5, 1) - self.size)
         self.unsafe = self.unsafe + TUNING.size_gain * (sighting.unsafe - self.unsafe)
         self.centre = sighting.centre
 
@@ -160,9 +160,9 @@ class Tracks:
         limits = np.full(self._grid, FINEST_LEVEL)
         for track in self._tracks:
             rim = track.cells(self._grid, TUNING.guard_cells * (track.calm == 0) + np.abs(track.velocity), 1)
-            limits[rim] = np.minimum(limits[rim], track.level + (track.level < MEANS))  # a mere strip of a large one
+            limits[rim] = limits[rim].clip(0, track.level + (track.level < MEANS))  # a mere strip of a large one
             near = track.cells(self._grid, ahead=1) | (upheaval & track.cells(self._grid, track.size))
-            limits[near] = np.minimum(limits[near], track.level)
+            limits[near] = limits[near].clip(0, track.level)
         return limits
 
     def update(self, chances: Floats, lit: Bools, moved: Bools, sharp: Bools, empty: Bools, live: bool) -> Bools:
@@ -185,14 +185,14 @@ class Tracks:
                 still, moving = (1, TUNING.moving_look) if live else (0, TUNING.track_looks)
                 track.looks -= still if track.calm else moving
             sighting = track.claim(unclaimed)
-            deserted = not was_lit and empty[around].sum() >= TUNING.deserted * around.sum()
+            deserted = not was_lit and bool(empty[around].sum() >= TUNING.deserted * around.sum())
             may_have_left = was_lit or track.calm < TUNING.calm_frames  # it cannot while all around it keeps still
             if sighting and not deserted and (sighting.is_sure or not track.is_lost):
                 if may_have_left:
                     track.follow(sighting, lit)
                 track.misses = 0
             else:
-                telling = sharp[around & lit].sum() >= (around & lit).sum() / 2
+                telling = bool(sharp[around & lit].sum() >= (around & lit).sum() / 2)
                 track.miss(track.is_lost or deserted or (may_have_left and telling), was_lit and live)
             doubted = live and not (sighting and sighting.chance > TUNING.sure_in_the_dark)
             track.choose_light(doubted)

@@ -56,7 +56,7 @@ class Background:
         picture.expires_s[cells], picture.levels[cells] = self._expires_s[cells], self._levels[cells]
         picture.expire()
         self.showing |= cells
-        return cells
+        return np.asarray(cells)
 
     def store(self, allowed: Bools) -> None:
         """Of the `allowed` cells, keep those that are the room, or have kept still for longer than it had."""

@@ -27,10 +27,9 @@ def change_between(difference: Floats, variance: Floats, compared: Bools) -> Flo
     surprise, count = squares / variance, compared.sum(axis=-1)
     limit = TUNING.cell_sigmas**2
     significant = (surprise[..., 0] > limit) | (surprise.sum(axis=-1) > count + np.sqrt(limit * 2 * count) + limit / 2)
-    excess = (squares - variance * compared).sum(axis=-1) / np.maximum(
-        compared @ CHANGE_SPECTRUM[: compared.shape[-1]], 1
-    )
-    return np.where(significant, excess.clip(TUNING.least_change), 0)
+    spectrum = compared @ CHANGE_SPECTRUM[: compared.shape[-1]]
+    excess: Floats = (squares - variance * compared).sum(axis=-1) / spectrum.clip(1)
+    return np.asarray(excess.clip(TUNING.least_change) * significant)
 
 
 @dataclass(frozen=True)

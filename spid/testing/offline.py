@@ -27,7 +27,7 @@ class OfflineCamera:
         self.camera = Camera(self.simulator.config, self.simulator.vendors, policy=policy)
 
     def show_scene(self, scene: Scene, ticks: bool = False) -> None:
-        """Show a scene to a camera that knows nothing of the last. With `ticks`, a still image is taken in ticks too."""
+        """Show a scene to a camera that knows nothing of the last. With `ticks`, a photo is taken in ticks too."""
         self.camera.seq, self.simulator.ticks = 0, ticks
         self.camera.start_afresh()
         self.simulator.on_readings = self.simulator.on_weighing = None

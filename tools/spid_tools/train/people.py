@@ -59,7 +59,8 @@ def labelled(data: DataFolder, name: str) -> list[Subject]:
             for agreed in (True, False)
         )
         turned, unsure = (own[~_centred_in(faces, own).any(axis=0)] for own in (heads, unsure_heads))
-        turned += np.tile(turned[:, 2:] - turned[:, :2], 2) * [1, 1, -1, -1] * (1 - _FACE_IN_HEAD) / 2
+        margins: Floats = (turned[:, 2:] - turned[:, :2]) * ((1 - _FACE_IN_HEAD) / 2)
+        turned += np.hstack([margins, -margins])
         faces, unsure = np.vstack([faces, turned]), np.vstack([unsure_faces, unsure])
         unsure = unsure[~_centred_in(faces, unsure).any(axis=0)]
         return Subject(path.parent / file, faces, unsure, np.vstack([bodies, unsure_bodies, heads]))
@@ -138,7 +139,7 @@ class _Stage:
         any_way = widths and rng.random() < (0.4 if cut_out else 0.15)
         angle = rng.uniform(0, 2 * math.pi) if any_way else rng.normal(0, 0.12) * bool(widths)
         turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-        turn *= [rng.choice([-1, 1]), 1]
+        turn[:, 0] *= rng.choice([-1, 1])
 
         def warped(layer: Image.Image) -> Image.Image:
             if (shrinking := int(layer.width / size[0] / zoom + 0.3)) > 1:

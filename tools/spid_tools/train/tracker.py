@@ -1,5 +1,6 @@
 """The tracker, which is the APG of ticks, and its training on views as ticks leave them."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -83,7 +84,7 @@ class _Episode:
         # A scene or a person that is new climbs from a coarse level, as far as the tracker's own answers let it.
         self._new = (enlarge(shrink(self._moving, 4) > 0, 4) | (rng.random() < 0.65)) & (rng.random() < 0.13)
         self._climb, self._safe = np.full(geometry.grid, rng.choice(3)), np.full(geometry.grid, FINEST_LEVEL)
-        self.looks += 3 * self._new.any()
+        self.looks += 3 * bool(self._new.any())
         self._remembered &= not self._new.all()
 
         followed = view.faces[rng.random(len(view.faces)) < (0 if self._new.any() else 0.55)]
@@ -122,16 +123,16 @@ class _Episode:
             if rng.random() < 0.8:
                 dark |= track.darkness(geometry.grid)
             elif self._own_tracks:  # a hold that the labels placed would give the answer away
-                levels[near] = np.minimum(levels[near := track.cells(geometry.grid)], track.level)
+                levels[track.cells(geometry.grid) & (levels > track.level)] = track.level
             if track.level == MEANS and dark.any() and rng.random() < 0.7:
-                levels[near] = np.minimum(levels[near := grown(dark & track.cells(geometry.grid, 1), 1)], MEANS)
+                levels[grown(dark & track.cells(geometry.grid, 1), 1) & (levels > MEANS)] = MEANS
         levels = cell_list(levels)
         measured = Coefficients(~cell_list(dark), len(self._truth))
         measured.levels = np.ceil(levels).astype(np.int8)
         reach = np.interp(levels, [MEANS, 3, 4, FINEST_LEVEL], [0.5, 1.5, 4.3, 6])[..., None]
         known = (reach >= _PLANE_ORDER) & (np.maximum(measured.levels, MEANS)[..., None] >= PLANE_LEVELS)
         noise = rng.standard_normal(self._truth.shape, np.float32) * np.float32(log_uniform(rng, 0.015, 0.09))
-        measured.coefficients = (self._truth + noise) * known
+        measured.coefficients[:] = (self._truth + noise) * known
         means = measured.coefficients[..., 0]
         for level, pool in ((0, 16), (1, 4)):
             own = ((measured.levels == level) & measured.usable).reshape(-1, pool)
@@ -147,14 +148,14 @@ class _Episode:
         self.tracks = [Track(s.centre, s.size, s.unsafe) for s in seen if self._rng.random() < 1 - self._new.mean() / 2]
         safe = (np.maximum.accumulate(chances) < log_uniform(self._rng, 0.1, 0.4)).sum(axis=0)
         self._safe = self._geometry.cell_map(in_whole_pools(cell_list(safe), cell_list(safe >= 0)))
-        self._climb = np.maximum(self._climb, np.minimum(self._climb + 1, self._safe))
+        self._climb = self._climb + (self._safe > self._climb)
 
 
 class Episodes:
     """Far more views than one batch, so that consecutive steps do not see the same ones."""
 
     def __init__(self, people: People, samples: float, geometry: Geometry, rng: np.random.Generator) -> None:
-        self._fresh = lambda: _Episode(people.view(geometry, rng), samples, geometry, rng)
+        self._fresh: Callable[[], _Episode] = lambda: _Episode(people.view(geometry, rng), samples, geometry, rng)
         self._pool, self._rng = [self._fresh() for _ in range(16 * _BATCH)], rng
 
     def batch(self) -> tuple[list[int], dict[str, Tensor]]:
