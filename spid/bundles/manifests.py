@@ -13,6 +13,8 @@ VIEW, VIEW_PIXEL = 64, 4
 KERNEL, STRIDE, FEATURES = 100, 2, 32
 """Its optical convolution, which is padded by half the kernel."""
 MOST_EVIDENCE_AUC = 0.675
+CONTEXT = 4
+"""The maps that a tracker gets beside an APG's inputs."""
 
 NEVER = 1 - 1e-15
 """A threshold that no APG reaches."""
@@ -95,7 +97,7 @@ class LadderManifest(_ImagingManifest):
     def signatures(self) -> dict[str, Signature]:
         signatures = ladder_signatures(self.view)
         apg = signatures["apg"]
-        tracker = Signature(inputs=apg.inputs | {"context": (3, *self.view.grid)}, output=apg.output)
+        tracker = Signature(inputs=apg.inputs | {"context": (CONTEXT, *self.view.grid)}, output=apg.output)
         return signatures | ({"tracker": tracker} if self.tracker else {})
 
 

@@ -44,8 +44,12 @@ def apg_inputs(measured: Coefficients, geometry: Geometry, flat: Floats | float)
 
 
 def context_input(difference: Floats, remembered: Bools, dark: Bools) -> Floats:
-    """For a tracker, from maps: how far each cell's mean is from any remembered room's, and the dark tracks."""
-    return np.stack([np.tanh(difference / TUNING.foreground_scale) * remembered, remembered, dark], dtype=np.float32)
+    """For a tracker, from maps: how far each cell's mean is from any remembered room's, and the dark tracks.
+
+    The last map, all ones, tells it that this is a tick, in which a head that has turned away counts as a face.
+    """
+    foreground = np.tanh(difference / TUNING.foreground_scale) * remembered
+    return np.stack([foreground, remembered, dark, np.ones_like(dark)], dtype=np.float32)
 
 
 def _over(odds: Floats, chance: float | tuple[float, ...]) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spid.core.arrays import Bools, Floats
-from spid.core.geometry import CELL, Geometry, luma_of
+from spid.core.geometry import Geometry, luma_of
 from spid.core.tuning import TUNING
 from spid.sensing.orders import MEANS
 from spid.sensing.picture import RunningPicture, change_between
@@ -26,8 +26,10 @@ class Background:
 
     @property
     def difference(self) -> Floats:
-        """How far each cell's mean is from the room's, as a share of white."""
-        return np.asarray(np.abs(self._picture.coefficients[..., 0] - self._coefficients[..., 0]).max(axis=0) / CELL)
+        """How far each cell's mean is from the room's, as a share of the picture's mean."""
+        means = self._picture.coefficients[..., 0]
+        light = (means * self._picture.usable).mean() + np.float32(1e-6)
+        return np.asarray(np.abs(means - self._coefficients[..., 0]).max(axis=0) / light)
 
     def relight(self, factors: Floats) -> None:
         """Follow a change of the lighting."""

@@ -1,6 +1,7 @@
 """The aperture pattern generator (APG), and its training on its own roll-outs."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from spid.core.geometry import CELL, FINEST_LEVEL, PITCHES, Geometry, blocked, c
 from spid.policies.spending import markup_for
 from spid.privacy.targets import apg_inputs
 from spid.sensing.planes import PLANES
-from spid_tools.train.fitting import Lesson, autocast, tensor
+from spid_tools.train.episodes import rollout_lesson
+from spid_tools.train.fitting import Lesson
 from spid_tools.train.imaging import reading_noise
 from spid_tools.train.photos import Source, draw_from, log_uniform, relight
 from spid_tools.train.resnet import Trunk, normed
@@ -40,17 +42,12 @@ class Apg(Trunk):
         self.exit.weight.data *= 0.3
 
     def forward(self, estimate: Tensor, levels: Tensor) -> Tensor:
-        return self.decide(self.features(estimate, levels))
+        return self.decide(self.stem(estimate), levels)
 
-    def features(self, estimate: Tensor, levels: Tensor) -> Tensor:
-        """What the inputs give on the grid of cells."""
+    def decide(self, features: Tensor, levels: Tensor) -> Tensor:
+        """The logits, from features on the grid of cells."""
         reached = (levels > torch.arange(FINEST_LEVEL, device=levels.device)[:, None, None]) + levels.clamp(max=0)
-        features: Tensor = self.stem(estimate) + self.levels(reached)
-        return features
-
-    def decide(self, features: Tensor) -> Tensor:
-        """The logits."""
-        fine = self.layer1(features)
+        fine = self.layer1(features + self.levels(reached))
         middle = self.layer2(fine)
         x = functional.relu_(self.merge2(functional.relu_(self.lift3(self.layer3(middle)) + self.side2(middle))))
         x = functional.relu_(self.merge1(functional.relu_(self.lift2(x) + self.side1(fine))))
@@ -96,14 +93,21 @@ def _random_blackouts(boxes: Floats, geometry: Geometry, rng: np.random.Generato
     return cell_list(geometry.cells_under(blackouts.clip(0, np.tile(frame, 2)).astype(int)))
 
 
-class _Episode:
-    """One scene on its way up the ladder."""
+class Climb:
+    """One picture on its way up the ladder. `boxes` are its targets', and `lesson` is from `labels_for`."""
 
-    def __init__(self, sources: Sequence[Source], samples: float, geometry: Geometry, rng: np.random.Generator) -> None:
-        picture, boxes = draw_from(sources, geometry, rng)
-        self.labels, self.weights = labels_for(boxes, samples, geometry)
+    def __init__(
+        self,
+        picture: Floats,
+        boxes: Floats,
+        lesson: tuple[Floats, Floats],
+        noise: float,
+        geometry: Geometry,
+        rng: np.random.Generator,
+    ) -> None:
+        (self.labels, self.weights), self._geometry = lesson, geometry
         blacked_out = _random_blackouts(boxes, geometry, rng) & (rng.random() < _BLACKOUT_SHARE)
-        self.twin = Twin(relight(picture, rng), reading_noise(rng), rng, ~blacked_out)
+        self.twin = Twin(picture, noise, rng, ~blacked_out)
         self.threshold = log_uniform(rng, 0.06, 0.5)
         self.budget = round(log_uniform(rng, 0.1, 0.8) * picture[0].size)
         self.round = 0
@@ -114,44 +118,33 @@ class _Episode:
         for _ in range(skipped):
             self.advance(np.zeros_like(self.labels))
 
-    def advance(self, probabilities: Floats) -> None:
+    @property
+    def is_over(self) -> bool:
+        return self.round >= self.last
+
+    def inputs(self) -> dict[str, Floats]:
+        return apg_inputs(self.twin.measured, self._geometry, 1.0)
+
+    def advance(self, chances: Floats) -> None:
         measured = self.twin.measured
         # A rule of thumb stands in for the planner, so that the APG and the imaging networks can train side by side.
         gain: Floats = np.ones_like(measured.precision)
         if self.round >= 2:
             gain = (np.square(measured.luma[..., [1, CELL, CELL + 1]]).sum(axis=-1, keepdims=True) + 0.03) * _SPECTRUM
         self.round += 1
-        risk = np.maximum.accumulate(blocked(probabilities), axis=-1) / self.threshold
+        risk = np.maximum.accumulate(blocked(chances), axis=-1) / self.threshold
         left = self.budget - self.twin.shown
         self.twin.spend(risk, gain, left, markup_for(self.round, 7))
+
+
+def _climb(sources: Sequence[Source], samples: float, geometry: Geometry, rng: np.random.Generator) -> Climb:
+    picture, boxes = draw_from(sources, geometry, rng)
+    lesson = labels_for(boxes, samples, geometry)
+    return Climb(relight(picture, rng), boxes, lesson, reading_noise(rng), geometry, rng)
 
 
 def apg_lesson(
     apg: Apg, sources: Sequence[Source], samples: float, geometry: Geometry, rng: np.random.Generator
 ) -> Lesson:
-    """Keep scenes at staggered rounds; learn from their present states, and advance them by the same outputs."""
-
-    def fresh() -> _Episode:
-        return _Episode(sources, samples, geometry, rng)
-
-    # Far more scenes than one batch, so that consecutive steps do not see the same ones.
-    pool = [fresh() for _ in range(16 * _BATCH)]
-
-    def lesson() -> dict[str, Tensor]:
-        places = rng.choice(len(pool), _BATCH, replace=False)
-        episodes = [pool[place] for place in places]
-        views = [apg_inputs(episode.twin.measured, geometry, 1.0) for episode in episodes]
-        with autocast():
-            logits = apg(**{name: tensor(np.stack([view[name] for view in views])) for name in views[0]})
-        for place, episode, probabilities in zip(
-            places, episodes, logits.detach().sigmoid().cpu().numpy(), strict=True
-        ):
-            if episode.round >= episode.last:
-                pool[place] = fresh()
-            else:
-                episode.advance(probabilities)
-        labels = tensor(np.stack([episode.labels for episode in episodes]))
-        weights = tensor(np.stack([episode.weights[None] for episode in episodes]))
-        return {"apg": functional.binary_cross_entropy_with_logits(logits, labels, weights)}
-
-    return lesson
+    """Scenes at staggered rounds."""
+    return rollout_lesson(apg, partial(_climb, sources, samples, geometry), geometry, _BATCH, rng)

@@ -10,7 +10,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
-from spid.bundles.manifests import Signature
+from spid.bundles.manifests import CONTEXT, Signature
 from spid.bundles.runtime import open_session
 from spid.core.arrays import Floats
 from spid.core.errors import SpidError
@@ -38,7 +38,7 @@ def ladder_examples(geometry: Geometry) -> dict[str, Floats]:
         "coefficients": geometry.gridded(measured.coefficients).reshape(-1, *geometry.grid),
         "noise": geometry.gridded(measured.noise),
         "luma": picture[:1],
-        "context": picture[:, ::CELL, ::CELL],
+        "context": np.resize(picture[:, ::CELL, ::CELL], (CONTEXT, *geometry.grid)),
     }
 
 

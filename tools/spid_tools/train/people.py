@@ -4,7 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from spid_tools.train.photos import log_uniform, planar, relight
 
 HELD_OUT = ("home2", "cavignal")
 """The clips of `rooms/tune` that are kept for tuning."""
+THINGS = ("imagenet", "voc", "bsds500", "coco")
+"""The sets that show mostly what is no face."""
 _FACE_IN_HEAD = 0.8  # of its width and height
 _FOREGROUND = 18  # grey levels from the room
 _LARGE_FACE = 45
@@ -29,13 +31,20 @@ def _no_boxes() -> Floats:
 
 @dataclass(frozen=True)
 class Subject:
-    """A photo and its boxes, `[box, (x1, y1, x2, y2)]`. A head that has turned away counts among the `faces`."""
+    """A photo and its boxes, `[box, (x1, y1, x2, y2)]`. `turned` has those of faces on heads that have turned away."""
 
     path: Path
     faces: Floats = field(default_factory=_no_boxes)
     unsure: Floats = field(default_factory=_no_boxes)
     bodies: Floats = field(default_factory=_no_boxes)
+    turned: Floats = field(default_factory=_no_boxes)
     room: Image.Image | None = None  # the same view with nobody in it
+
+    def counting_turned(self, as_faces: bool) -> Subject:
+        """With the turned heads among the faces, or else among the unsure boxes."""
+        if as_faces:
+            return replace(self, faces=np.vstack([self.faces, self.turned]))
+        return replace(self, unsure=np.vstack([self.unsure, self.turned]))
 
 
 def _centred_in(boxes: Floats, others: Floats) -> Floats:
@@ -61,9 +70,9 @@ def labelled(data: DataFolder, name: str) -> list[Subject]:
         turned, unsure = (own[~_centred_in(faces, own).any(axis=0)] for own in (heads, unsure_heads))
         margins: Floats = (turned[:, 2:] - turned[:, :2]) * ((1 - _FACE_IN_HEAD) / 2)
         turned += np.hstack([margins, -margins])
-        faces, unsure = np.vstack([faces, turned]), np.vstack([unsure_faces, unsure])
-        unsure = unsure[~_centred_in(faces, unsure).any(axis=0)]
-        return Subject(path.parent / file, faces, unsure, np.vstack([bodies, unsure_bodies, heads]))
+        unsure = np.vstack([unsure_faces, unsure])
+        unsure = unsure[~_centred_in(np.vstack([faces, turned]), unsure).any(axis=0)]
+        return Subject(path.parent / file, faces, unsure, np.vstack([bodies, unsure_bodies, heads]), turned)
 
     return [subject(image["id"], image["file_name"]) for image in coco["images"]]
 
@@ -82,7 +91,7 @@ def _with_rooms(frames: Sequence[Subject]) -> list[Subject]:
                     own[y1:y2, x1:x2] = True
             median = np.ma.median(np.ma.array(pictures, mask=hidden), axis=0).filled(128)
             room = Image.fromarray(median.astype(np.uint8))
-            subjects += [Subject(f.path, f.faces, f.unsure, f.bodies, room) for f in clip]
+            subjects += [replace(frame, room=room) for frame in clip]
     return subjects
 
 
@@ -108,6 +117,7 @@ class View:
     room_is_empty: bool
     faces: Floats
     unsure: Floats
+    noise: float  # as a share of the usual, for a dim scene is watched for longer
 
 
 class _Stage:
@@ -136,7 +146,7 @@ class _Stage:
                     centre = centre.clip(half, size - half)
             file.draft("RGB", (math.ceil(size[0] * zoom), math.ceil(size[1] * zoom)) if not cut_out else None)
             image = file.convert("RGB")
-        any_way = widths and rng.random() < (0.4 if cut_out else 0.15)
+        any_way = widths and rng.random() < (0.4 if cut_out else 0.3)
         angle = rng.uniform(0, 2 * math.pi) if any_way else rng.normal(0, 0.12) * bool(widths)
         turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
         turn[:, 0] *= rng.choice([-1, 1])
@@ -155,7 +165,7 @@ class _Stage:
 
         cover, top = warped(_outline(subject, image) if cut_out else Image.new("L", image.size, 255)), warped(image)
         if cut_out:
-            top = top.point((np.arange(256) * log_uniform(rng, 0.55, 1.25)).clip(0, 255).astype(int).tolist() * 3)
+            top = top.point((np.arange(256) * log_uniform(rng, 0.45, 1.25)).clip(0, 255).astype(int).tolist() * 3)
         else:
             self.room = Image.composite(warped(subject.room) if subject.room else top, self.room, cover)
         self.picture = Image.composite(top, self.picture, cover)
@@ -165,43 +175,73 @@ class _Stage:
         self.faces = np.vstack([self.faces[~hidden], moved(subject.faces)])
 
 
+def _shadows(faces: Floats, size: tuple[int, int], rng: np.random.Generator) -> Floats:
+    """`[y, x]`: the share of the light that is left, as against a window. As many shadows fall on no face."""
+    shade = Image.new("L", size)
+    corners, widths = rng.uniform(-20, size, (2, 2)), np.exp(rng.uniform(np.log(16), np.log(120), (2, 1)))
+    decoys = np.hstack([corners, corners + widths * [1, 1.25]])[: rng.integers(3)]
+    for box in np.vstack([faces[rng.random(len(faces)) < 0.8, :4], decoys]):
+        sizes, draw = np.tile(box[2:] - box[:2], 2), ImageDraw.Draw(shade)
+        head = box + sizes * rng.uniform(0.05, 0.7, 4) * [-1, -1, 1, 1]
+        shoulders = box + sizes * rng.uniform([-1.1, 0.8, 0.3, 0.5], [-0.3, 1.1, 1.1, 3])
+        for part in (head, shoulders):
+            draw.rounded_rectangle(part.tolist(), sizes.min() * rng.uniform(0, 0.6), 255)
+    share = np.asarray(shade.filter(ImageFilter.BoxBlur(int(rng.choice([0, 1, 4])))), np.float32) / 255
+    return np.asarray(1 - share * (1 - log_uniform(rng, 0.04, 0.4)), np.float32)
+
+
 class People:
-    """The training sets, once `spid label` has been run on `rooms`, `actions` and `imagenet`."""
+    """The training sets, once `spid label` has been run on `rooms`, `actions` and the `THINGS`."""
 
     def __init__(self, data: DataFolder) -> None:
-        self._rooms, self._actions = _with_rooms(labelled(data, "rooms")), labelled(data, "actions")
-        self._things = labelled(data, "imagenet")
+        rooms, actions = _with_rooms(labelled(data, "rooms")), labelled(data, "actions")
+        things = [subject for name in THINGS for subject in labelled(data, name)]
         self._houses = [Subject(path) for path in data.files("houses/*.jpg")]
-        self._crowds = [Subject(photo.path, photo.boxes) for photo in data.wider()[0]]
-        self._near = [crowd for crowd in self._crowds if (crowd.faces[:, 2] - crowd.faces[:, 0] > _LARGE_FACE).any()]
-        self._portraits = [Subject(path, CELEBA_BOX[None]) for path in data.celeba()[0]]
-        self._walkers = [frame for frame in self._rooms if len(frame.faces)]
-        self._actors = [photo for photo in self._actions if len(photo.faces) and len(photo.bodies)]
+        crowds = [Subject(photo.path, photo.boxes) for photo in data.wider()[0]]
+        near = [crowd for crowd in crowds if (crowd.faces[:, 2] - crowd.faces[:, 0] > _LARGE_FACE).any()]
+        portraits = [Subject(path, CELEBA_BOX[None]) for path in data.celeba()[0]]
+        close_ups = [Subject(photo.path, photo.boxes) for photo in data.fairface()] or portraits
+        self._walkers, self._actors, onlookers = (
+            [subject for subject in own if len(subject.faces) + len(subject.turned) and len(subject.bodies)]
+            for own in (rooms, actions, things)
+        )
+        # Each kind of view: its shares of stills and of ticks, its photos, the widths of a face, and the most cut-outs.
+        self._kinds: list[tuple[float, float, Sequence[Subject], tuple[float, float] | None, int]] = [
+            (0.04, 0.29, self._houses, None, 3),
+            (0.01, 0.09, rooms, None, 1),
+            (0.01, 0.05, self._walkers, (13, 45), 1),
+            (0.11, 0.20, self._actors, (16, 80), 1),
+            (0.02, 0.02, actions, None, 0),
+            (0.04, 0.04, onlookers or self._actors, (14, 60), 0),
+            (0.20, 0.07, things, None, 1),
+            (0.22, 0.12, crowds, (12, 50), 0),
+            (0.21, 0.07, near, (_LARGE_FACE, 160), 0),
+            (0.08, 0.03, portraits, (60, 180), 0),
+            (0.06, 0.02, close_ups, (70, 250), 0),
+        ]
 
-    def view(self, geometry: Geometry, rng: np.random.Generator) -> View:
-        """A random view."""
+    def view(self, geometry: Geometry, rng: np.random.Generator, live: bool) -> View:
+        """A random view, for ticks if it is `live`."""
 
         def one(subjects: Sequence[Subject]) -> Subject:
-            return subjects[int(rng.integers(len(subjects)))]
+            return subjects[int(rng.integers(len(subjects)))].counting_turned(as_faces=live)
 
-        # Each kind of view: its share, its photos, the widths of a face, and the most cut-outs on top.
-        kinds: list[tuple[float, Sequence[Subject], tuple[float, float] | None, int]] = [
-            (0.31, self._houses, None, 3),
-            (0.13, self._rooms, None, 1),
-            (0.06, self._walkers, (13, 45), 1),
-            (0.20, self._actions, (16, 70), 1),
-            (0.05, self._things, None, 1),
-            (0.13, self._crowds, (12, 48), 0),
-            (0.07, self._near, (_LARGE_FACE, 150), 0),
-            (0.05, self._portraits, (60, 180), 0),
-        ]
-        _, subjects, widths, most = kinds[rng.choice(len(kinds), p=[kind[0] for kind in kinds])]
+        shares = [in_ticks if live else in_stills for in_stills, in_ticks, *_ in self._kinds]
+        *_, subjects, widths, most = self._kinds[rng.choice(len(shares), p=shares)]
         stage, subject = _Stage(geometry, rng), one(subjects)
-        if widths:
+        if widths and rng.random() < 0.8:
             stage.lay(one(self._houses), None)
         stage.lay(subject, widths)
         is_empty = bool(subject.room) or not len(subject.faces)
-        for _ in range(rng.integers(most // 2, most + 1)):
-            stage.lay(one(self._walkers if rng.random() < 0.3 else self._actors), (11, 44), cut_out=True)
-        picture, room = np.split(relight(np.hstack([planar(stage.picture), planar(stage.room)]), rng), 2, axis=1)
-        return View(picture, room, is_empty, stage.faces, stage.unsure)
+        for _ in range(rng.integers(most // 2, most + 1) if live else most // 2):
+            stage.lay(one(self._walkers if rng.random() < 0.25 else self._actors), (11, 48), cut_out=True)
+        both = relight(np.hstack([planar(stage.picture), planar(stage.room)][: 1 + live]), rng)
+        light = log_uniform(rng, 0.02, 0.4) if rng.random() < 0.12 else 1
+        picture, room = (
+            own * np.float32(light) for own in (both[:, : geometry.shape[0]], both[:, -geometry.shape[0] :])
+        )
+        if rng.random() < 0.13:
+            picture *= _shadows(stage.faces, stage.picture.size, rng)
+        if light < 1 and rng.random() < 0.5:
+            picture = (picture * 255).round() / np.float32(255)
+        return View(picture, room, is_empty, stage.faces, stage.unsure, light ** rng.uniform(0.5, 1))

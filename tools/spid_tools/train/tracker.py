@@ -1,182 +1,63 @@
-"""The tracker, which is the APG of ticks, and its training on views as ticks leave them."""
+"""The tracker: an APG for any light, that also sees what differs from the room and where the tracks are."""
 
-from collections.abc import Callable
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
-import onnx
 import torch
-from onnx import numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional
 
-from spid.core.arrays import Bools, Floats
-from spid.core.geometry import CELL, FINEST_LEVEL, PITCHES, Geometry, cell_list, enlarge, grown, shrink, split_cells
-from spid.privacy.targets import apg_inputs, context_input
-from spid.privacy.tick_limits import in_whole_pools
-from spid.privacy.tracks import Track, sightings
-from spid.sensing.measurements import Coefficients
-from spid.sensing.orders import MEANS
-from spid.sensing.planes import ANALYSIS, PLANE_LEVELS, PLANES
-from spid_tools.train.apg import Apg, labels_for
-from spid_tools.train.fitting import Lesson, autocast, tensor
-from spid_tools.train.people import People, View
-from spid_tools.train.photos import log_uniform
+from spid.bundles.manifests import CONTEXT
+from spid.core.arrays import Floats
+from spid.core.geometry import CELL, Geometry
+from spid_tools.train.apg import Apg, Climb, labels_for
+from spid_tools.train.episodes import Episode, rollout_lesson
+from spid_tools.train.fitting import Lesson
+from spid_tools.train.imaging import reading_noise
+from spid_tools.train.people import People
+from spid_tools.train.targets import FACE_SAMPLES
+from spid_tools.train.ticks import Ticks
 
-_BATCH = 16
-_CONTEXT = 3
-_PLANE_ORDER = np.hypot(*np.divmod(np.arange(PLANES), CELL))
+_BATCH = 64
+_STILL_SHARE = 0.3
+_BRIGHTEST, _DARKEST = 3, 0.02  # shares of the picture's mean, beyond which detail is flattened
 
 
 class Tracker(Apg):
-    """An APG that also sees what differs from the remembered room, and where the tracks are."""
+    """Sees the picture as shares of its mean, and their logarithm, in which a face in shadow keeps its contrast."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.context = nn.Conv2d(_CONTEXT, 64, 3, padding=1, bias=False)
+        self.shade = nn.Parameter(0.02 * torch.randn(64, 1, 7, 7))
+        self.context = nn.Conv2d(CONTEXT, 64, 3, padding=1, bias=False)
         self.context.weight.data *= 0.1
 
     def forward(self, estimate: Tensor, levels: Tensor, context: Tensor) -> Tensor:  # type: ignore[override]
-        return self.decide(self.features(estimate, levels) + self.context(context))
-
-    def load_apg(self, model: bytes, inputs: dict[str, Tensor]) -> None:
-        """Start from an exported APG. Its normalisations were folded away, and are set afresh on these inputs."""
-        stored = {
-            value.name.removesuffix(".half"): torch.tensor(numpy_helper.to_array(value)).float()
-            for value in onnx.load_from_string(model).graph.initializer
-        }
-        self.load_state_dict(stored, strict=False)
-        hooks, layers = [], list(self.named_modules())
-        for (name, convolution), (_, norm) in pairwise(layers):
-            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                lengths = convolution.weight.data.flatten(1).norm(dim=1).clamp(min=1e-6)
-                convolution.weight.data /= lengths[:, None, None, None]
-                norm.weight.data, norm.bias.data = lengths, stored[f"{name}.weight_bias"]
-                hooks.append(norm.register_forward_pre_hook(_adopt_statistics))
-        with torch.no_grad():
-            self.eval()(**inputs)
-        for hook in hooks:
-            hook.remove()
+        lit = functional.interpolate((levels >= 0).float(), scale_factor=CELL // 2)
+        luma = estimate.mean(1, keepdim=True).clamp(min=0)
+        light = (luma * lit).mean((2, 3), keepdim=True) / (lit.mean((2, 3), keepdim=True) + 1e-6) + 1e-4
+        seen = torch.cat([2 * (estimate / light).clamp(0, _BRIGHTEST) - 2, torch.log(luma / light + _DARKEST)], 1)
+        edges = functional.conv2d(seen * lit, torch.cat([self.conv1.weight, self.shade], 1), None, 2, 3)
+        features = functional.max_pool2d(functional.relu_(self.bn1(edges)), 3, 2, 1)
+        return self.decide(features + self.context(context), levels)
 
 
-def _adopt_statistics(norm: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
-    """Give a normalisation that has none the statistics of its input, and leave what it computes as it is."""
-    variance, mean = torch.var_mean(inputs[0], dim=(0, 2, 3))
-    norm.bias.data += norm.weight.data * mean
-    norm.weight.data *= (variance + norm.eps).sqrt()
-    norm.running_mean, norm.running_var = mean, variance
-
-
-class _Episode:
-    """One view, first under tracks that are made up, and then under those that the tracker's own answers give."""
-
-    def __init__(self, view: View, samples: float, geometry: Geometry, rng: np.random.Generator) -> None:
-        self._geometry, self._rng = geometry, rng
-        self.labels, self.weights = labels_for(view.faces[:, :4], samples, geometry, view.faces[:, 4])
-        self.weights *= ~geometry.cells_under(view.unsure[:, :4].clip(0).astype(int)) | (self.labels[-1] > 0)
-        self.looks, self._own_tracks = int(rng.integers(1, 4)), False
-        self._truth: Floats = split_cells(view.picture) @ ANALYSIS.T
-        self._room = shrink(view.room, CELL) * rng.normal(1, 0.01) + rng.normal(0, 0.005, geometry.grid)
-        self._moving = np.abs(shrink(view.picture, CELL) - self._room).max(axis=0) > 0.04
-        self._moving |= grown(self.labels[-1] > 0, 3) & (rng.random() < 0.6)
-        self._remembered = np.full(geometry.grid, rng.random() < (0.8 if view.room_is_empty else 0.15))
-        self._remembered &= ~self._blob(0.3) & ~(np.roll(self._moving, rng.integers(-3, 4), 1) & (rng.random() < 0.25))
-        # A scene or a person that is new climbs from a coarse level, as far as the tracker's own answers let it.
-        self._new = (enlarge(shrink(self._moving, 4) > 0, 4) | (rng.random() < 0.65)) & (rng.random() < 0.13)
-        self._climb, self._safe = np.full(geometry.grid, rng.choice(3)), np.full(geometry.grid, FINEST_LEVEL)
-        self.looks += 3 * bool(self._new.any())
-        self._remembered &= not self._new.all()
-
-        followed = view.faces[rng.random(len(view.faces)) < (0 if self._new.any() else 0.55)]
-        self.tracks = [
-            Track((f[1::-1] + f[3:1:-1]) / 2 / CELL, (f[3:1:-1] - f[1::-1]) / CELL, f[4] / np.array(PITCHES[1:]) / 14)
-            for f in followed[followed[:, 4] > 9]
-        ]
-        places = np.argwhere(self._moving | (rng.random(geometry.grid) < 0.05))
-        for place in places[rng.integers(len(places), size=rng.choice(3, p=[0.5, 0.35, 0.15]) * ~self._new.any())]:
-            width = log_uniform(rng, 12, 60) if rng.random() < 0.7 else rng.uniform(60, 170)
-            self.tracks.append(
-                Track(place + 0.5, np.array([1.2, 1]) * width / CELL, width / np.array(PITCHES[1:]) / 14)
-            )
-
-    def _blob(self, chance: float) -> Bools:
-        rng, grid = self._rng, self._geometry.grid
-        return Track(rng.uniform(0, grid), rng.uniform(3, 16, 2), np.zeros(0)).cells(grid) & (rng.random() < chance)
-
-    def _levels(self) -> Floats:
-        """For each cell, its level; the fraction is how many of the next level's planes it has."""
-        rng, geometry = self._rng, self._geometry
-        blocks = geometry.rows, geometry.columns
-        moving = grown(self._moving, int(rng.integers(2))) | self._blob(0.3) | (rng.random() < 0.1)
-        burst = enlarge((rng.uniform(2.7, 3.8) + rng.normal(0, 0.35, blocks)).clip(2, 4), 4)
-        levels = np.where(moving, burst, enlarge(rng.uniform(rng.uniform(3, 5.5), 6, blocks).clip(0, 5), 4))
-        levels = np.where(moving, levels.clip(0, self._safe), levels)
-        return np.where(self._new, self._climb, levels)
+class _Still(Climb):
+    """A finished frame has no context."""
 
     def inputs(self) -> dict[str, Floats]:
-        """As a tick would give them. A track lags behind its target, and now and then loses it."""
-        rng, geometry, levels = self._rng, self._geometry, self._levels()
-        dark = np.zeros(geometry.grid, bool)
-        for track in self.tracks:
-            track.centre = track.centre + rng.normal(0, rng.choice([0.3, 0.7, 1.5, 3], p=[0.4, 0.33, 0.19, 0.08]), 2)
-            track.size = track.size * rng.lognormal(0.05, 0.17) * rng.lognormal(0, 0.08, 2)
-            if rng.random() < 0.8:
-                dark |= track.darkness(geometry.grid)
-            elif self._own_tracks:  # a hold that the labels placed would give the answer away
-                levels[track.cells(geometry.grid) & (levels > track.level)] = track.level
-            if track.level == MEANS and dark.any() and rng.random() < 0.7:
-                levels[grown(dark & track.cells(geometry.grid, 1), 1) & (levels > MEANS)] = MEANS
-        levels = cell_list(levels)
-        measured = Coefficients(~cell_list(dark), len(self._truth))
-        measured.levels = np.ceil(levels).astype(np.int8)
-        reach = np.interp(levels, [MEANS, 3, 4, FINEST_LEVEL], [0.5, 1.5, 4.3, 6])[..., None]
-        known = (reach >= _PLANE_ORDER) & (np.maximum(measured.levels, MEANS)[..., None] >= PLANE_LEVELS)
-        noise = rng.standard_normal(self._truth.shape, np.float32) * np.float32(log_uniform(rng, 0.015, 0.09))
-        measured.coefficients[:] = (self._truth + noise) * known
-        means = measured.coefficients[..., 0]
-        for level, pool in ((0, 16), (1, 4)):
-            own = ((measured.levels == level) & measured.usable).reshape(-1, pool)
-            pooled = (means.reshape(len(means), -1, pool) * own).sum(axis=-1) / own.sum(axis=-1).clip(1)
-            means[...] = np.where(measured.levels == level, pooled.repeat(pool, axis=-1).reshape(means.shape), means)
-        difference = np.abs(geometry.cell_map(means) / CELL - self._room).max(axis=0)
-        context = context_input(difference, self._remembered & ~dark, dark)
-        return apg_inputs(measured, geometry, 1.0) | {"context": context}
-
-    def advance(self, chances: Floats) -> None:
-        self.looks, self._own_tracks = self.looks - 1, True
-        seen = (s for s in sightings(chances) if s.is_sure or (s.chance > 0.3 and not self._new.any()))
-        self.tracks = [Track(s.centre, s.size, s.unsafe) for s in seen if self._rng.random() < 1 - self._new.mean() / 2]
-        safe = (np.maximum.accumulate(chances) < log_uniform(self._rng, 0.1, 0.4)).sum(axis=0)
-        self._safe = self._geometry.cell_map(in_whole_pools(cell_list(safe), cell_list(safe >= 0)))
-        self._climb = self._climb + (self._safe > self._climb)
+        return super().inputs() | {"context": np.zeros((CONTEXT, *self.weights.shape), np.float32)}
 
 
-class Episodes:
-    """Far more views than one batch, so that consecutive steps do not see the same ones."""
+def _episode(people: People, geometry: Geometry, rng: np.random.Generator) -> Episode:
+    view = people.view(geometry, rng, live := rng.random() > _STILL_SHARE)
+    labels, weights = labels_for(view.faces[:, :4], FACE_SAMPLES, geometry, view.faces[:, 4])
+    weights *= ~geometry.cells_under(view.unsure[:, :4].clip(0).astype(int)) | (labels[-1] > 0)
+    if live:
+        return Ticks(view, (labels, weights), geometry, rng)
+    return _Still(view.picture, view.faces[:, :4], (labels, weights), reading_noise(rng) * view.noise, geometry, rng)
 
-    def __init__(self, people: People, samples: float, geometry: Geometry, rng: np.random.Generator) -> None:
-        self._fresh: Callable[[], _Episode] = lambda: _Episode(people.view(geometry, rng), samples, geometry, rng)
-        self._pool, self._rng = [self._fresh() for _ in range(16 * _BATCH)], rng
 
-    def batch(self) -> tuple[list[int], dict[str, Tensor]]:
-        """Some episodes' places, and their inputs."""
-        places = self._rng.choice(len(self._pool), _BATCH, replace=False).tolist()
-        views = [self._pool[place].inputs() for place in places]
-        return places, {name: tensor(np.stack([view[name] for view in views])) for name in views[0]}
-
-    def lesson(self, tracker: Tracker) -> Lesson:
-        def lesson() -> dict[str, Tensor]:
-            places, inputs = self.batch()
-            with autocast():
-                logits = tracker(**inputs)
-            episodes = [self._pool[place] for place in places]
-            for place, episode, chances in zip(places, episodes, logits.detach().sigmoid().cpu().numpy(), strict=True):
-                if episode.looks > 1:
-                    episode.advance(chances)
-                else:
-                    self._pool[place] = self._fresh()
-            labels = tensor(np.stack([episode.labels for episode in episodes]))
-            weights = tensor(np.stack([episode.weights[None] for episode in episodes]))
-            return {"tracker": functional.binary_cross_entropy_with_logits(logits, labels, weights)}
-
-        return lesson
+def tracker_lesson(tracker: Tracker, people: People, geometry: Geometry, rng: np.random.Generator) -> Lesson:
+    """Views in ticks, and on their way up the ladder."""
+    return rollout_lesson(tracker, partial(_episode, people, geometry), geometry, _BATCH, rng)

@@ -1,6 +1,5 @@
 """The recipe that adds a tracker to a `face` bundle."""
 
-import numpy as np
 import torch
 
 from spid.bundles.loading import MANIFEST, bundle_folder, read_manifest, read_model
@@ -11,19 +10,18 @@ from spid_tools.train.export import export_network, ladder_examples
 from spid_tools.train.fitting import DEVICE, RANK, fit
 from spid_tools.train.people import People
 from spid_tools.train.recipe import Run
-from spid_tools.train.targets import FACE_SAMPLES
-from spid_tools.train.tracker import Episodes, Tracker
+from spid_tools.train.tracker import Tracker, tracker_lesson
 
 _STEPS = 7000
 _THRESHOLDS = Thresholds(hold=(0.25, 0.2, 0.2, 0.1, 0.1), fill=0.8, late=0.8, blur=0.3, core=0.6, rim=12)
 _CREDIT = (
-    "WIDER FACE, CelebA, and model-labelled photos of actions, things, houses and rooms. Most of these allow "
-    "non-commercial research only, and so does this bundle."
+    "WIDER FACE, CelebA, FairFace, houses, and model-labelled photos of actions, things and rooms. Most of these "
+    "allow non-commercial research only, and so does this bundle."
 )
 
 
 def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
-    """Train a tracker from the APG of the bundle in the run's folder, or else of `face`, and write them together."""
+    """Train a tracker, and write it with the bundle in the run's folder, or else with `face`."""
     base = run.out if (run.out / MANIFEST).exists() else bundle_folder("face")
     if not isinstance(manifest := read_manifest(base), LadderManifest) or manifest.targets != ["face"]:
         raise InputError(f"{base} is not a ladder bundle for faces; change --out")
@@ -33,17 +31,14 @@ def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
         torch.manual_seed(run.seed)
         tracker, checkpoint = Tracker().to(DEVICE), run.work / "tracker.pt"
 
-        def episodes(rng: np.random.Generator) -> Episodes:
-            return Episodes(people, FACE_SAMPLES, run.geometry, rng)
-
         if not checkpoint.exists():
-            tracker.load_apg(models["apg"], episodes(np.random.default_rng(run.seed)).batch()[1])
+            tracker.load_backbone()
         fit(
             tracker,
-            lambda rng: episodes(rng).lesson(tracker),
+            lambda rng: tracker_lesson(tracker, people, run.geometry, rng),
             checkpoint,
             steps=steps or _STEPS,
-            rate=4e-4,
+            rate=1e-3,
             seed=run.seed,
         )
         if RANK == 0:
