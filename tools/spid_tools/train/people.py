@@ -195,7 +195,12 @@ class People:
 
     def __init__(self, data: DataFolder) -> None:
         rooms, actions = _with_rooms(labelled(data, "rooms")), labelled(data, "actions")
-        things = [subject for name in THINGS for subject in labelled(data, name)]
+        # Where the detectors agree on nobody, what one of them took for a face is most often an animal or a thing.
+        things = [
+            subject if len(subject.faces) + len(subject.turned) else Subject(subject.path)
+            for name in THINGS
+            for subject in labelled(data, name)
+        ]
         self._houses = [Subject(path) for path in data.files("houses/*.jpg")]
         crowds = [Subject(photo.path, photo.boxes) for photo in data.wider()[0]]
         near = [crowd for crowd in crowds if (crowd.faces[:, 2] - crowd.faces[:, 0] > _LARGE_FACE).any()]
