@@ -1,9 +1,12 @@
 """The tracker: an APG for any light, that also sees what differs from the room and where the tracks are."""
 
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
+import onnx
 import torch
+from onnx import numpy_helper
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -12,7 +15,7 @@ from spid.core.arrays import Floats
 from spid.core.geometry import CELL, Geometry
 from spid_tools.train.apg import Apg, Climb, labels_for
 from spid_tools.train.episodes import Episode, rollout_lesson
-from spid_tools.train.fitting import Lesson
+from spid_tools.train.fitting import Lesson, tensor
 from spid_tools.train.imaging import reading_noise
 from spid_tools.train.people import People
 from spid_tools.train.targets import FACE_SAMPLES
@@ -28,7 +31,7 @@ class Tracker(Apg):
 
     def __init__(self) -> None:
         super().__init__()
-        self.shade = nn.Parameter(0.02 * torch.randn(64, 1, 7, 7))
+        self.shade = nn.Parameter(0.003 * torch.randn(64, 1, 7, 7))
         self.context = nn.Conv2d(CONTEXT, 64, 3, padding=1, bias=False)
         self.context.weight.data *= 0.1
 
@@ -40,6 +43,33 @@ class Tracker(Apg):
         edges = functional.conv2d(seen * lit, torch.cat([self.conv1.weight, self.shade], 1), None, 2, 3)
         features = functional.max_pool2d(functional.relu_(self.bn1(edges)), 3, 2, 1)
         return self.decide(features + self.context(context), levels)
+
+    def load_apg(self, model: bytes, inputs: dict[str, Tensor]) -> None:
+        """Start from an exported APG. Its normalisations were folded away, and are set afresh on these inputs."""
+        stored = {
+            value.name.removesuffix(".half"): torch.tensor(numpy_helper.to_array(value)).float()
+            for value in onnx.load_from_string(model).graph.initializer
+        }
+        self.load_state_dict(stored, strict=False)
+        hooks, layers = [], list(self.named_modules())
+        for (name, convolution), (_, norm) in pairwise(layers):
+            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                lengths = convolution.weight.data.flatten(1).norm(dim=1).clamp(min=1e-6)
+                convolution.weight.data /= lengths[:, None, None, None]
+                norm.weight.data, norm.bias.data = lengths, stored[f"{name}.weight_bias"]
+                hooks.append(norm.register_forward_pre_hook(_adopt_statistics))
+        with torch.no_grad():
+            self.eval()(**inputs)
+        for hook in hooks:
+            hook.remove()
+
+
+def _adopt_statistics(norm: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
+    """Give a normalisation that has none the statistics of its input, and leave what it computes as it is."""
+    variance, mean = torch.var_mean(inputs[0], dim=(0, 2, 3))
+    norm.bias.data += norm.weight.data * mean
+    norm.weight.data *= (variance + norm.eps).sqrt()
+    norm.running_mean, norm.running_var = mean, variance
 
 
 class _Still(Climb):
@@ -56,6 +86,12 @@ def _episode(people: People, geometry: Geometry, rng: np.random.Generator) -> Ep
     if live:
         return Ticks(view, (labels, weights), geometry, rng)
     return _Still(view.picture, view.faces[:, :4], (labels, weights), reading_noise(rng) * view.noise, geometry, rng)
+
+
+def some_inputs(people: People, geometry: Geometry, rng: np.random.Generator) -> dict[str, Tensor]:
+    """One batch."""
+    views = [_episode(people, geometry, rng).inputs() for _ in range(_BATCH)]
+    return {name: tensor(np.stack([view[name] for view in views])) for name in views[0]}
 
 
 def tracker_lesson(tracker: Tracker, people: People, geometry: Geometry, rng: np.random.Generator) -> Lesson:

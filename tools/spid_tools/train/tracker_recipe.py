@@ -1,5 +1,6 @@
 """The recipe that adds a tracker to a `face` bundle."""
 
+import numpy as np
 import torch
 
 from spid.bundles.loading import MANIFEST, bundle_folder, read_manifest, read_model
@@ -10,7 +11,7 @@ from spid_tools.train.export import export_network, ladder_examples
 from spid_tools.train.fitting import DEVICE, RANK, fit
 from spid_tools.train.people import People
 from spid_tools.train.recipe import Run
-from spid_tools.train.tracker import Tracker, tracker_lesson
+from spid_tools.train.tracker import Tracker, some_inputs, tracker_lesson
 
 _STEPS = 7000
 _THRESHOLDS = Thresholds(hold=(0.25, 0.2, 0.2, 0.1, 0.1), fill=0.8, late=0.8, blur=0.3, core=0.6, rim=12)
@@ -21,7 +22,7 @@ _CREDIT = (
 
 
 def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
-    """Train a tracker, and write it with the bundle in the run's folder, or else with `face`."""
+    """Train a tracker from the APG of the bundle in the run's folder, or else of `face`, and write them together."""
     base = run.out if (run.out / MANIFEST).exists() else bundle_folder("face")
     if not isinstance(manifest := read_manifest(base), LadderManifest) or manifest.targets != ["face"]:
         raise InputError(f"{base} is not a ladder bundle for faces; change --out")
@@ -32,13 +33,13 @@ def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
         tracker, checkpoint = Tracker().to(DEVICE), run.work / "tracker.pt"
 
         if not checkpoint.exists():
-            tracker.load_backbone()
+            tracker.load_apg(models["apg"], some_inputs(people, run.geometry, np.random.default_rng(run.seed)))
         fit(
             tracker,
             lambda rng: tracker_lesson(tracker, people, run.geometry, rng),
             checkpoint,
             steps=steps or _STEPS,
-            rate=1e-3,
+            rate=7e-4,
             seed=run.seed,
         )
         if RANK == 0:
