@@ -56,7 +56,7 @@ class FrameLimits(Limits):
     measured: Measurements
 
     def __init__(self, scene: SceneMemory, finder: Finder, sums: Readings, changed: Bools) -> None:
-        self._scene, self._finder, self._kept = scene, finder, False
+        self._scene, self._finder, self._sums, self._kept = scene, finder, sums, False
         self._changed = scene.geometry.beside(changed)[:, None].repeat(CELLS, axis=1)
         self._sticky = np.where((scene.targets.hold >= 1) & self._changed[..., None], np.float32(TUNING.stickiness), 1)
         scene.release(self._changed)
@@ -92,6 +92,12 @@ class FrameLimits(Limits):
             self.finest = np.where(levels < MEANS, MEANS, FINEST_LEVEL) * usable
 
     def abandon(self) -> None:
+        """Only the look's sums are kept of the readings, for a fault's would pass for a change in the next frame."""
+        self._keep()
+        self._scene.wipe()
+        self._scene.compare(self._sums, any_of(self.measured.usable))
+
+    def _keep(self) -> None:
         if not self._kept:
             self._kept = True
             self._scene.adopt(self.measured)
@@ -99,7 +105,7 @@ class FrameLimits(Limits):
 
     def finish(self) -> Outcome:
         self.review(always=False)
-        self.abandon()
+        self._keep()
         scene, targets, levels = self._scene, self._targets, self.measured.levels
         late = targets.found_late(levels)
         is_new = bool((late & ~scene.geometry.around(scene.late, 1)).any())

@@ -34,7 +34,7 @@ class SceneMemory:
         self.picture = RunningPicture(geometry, channels)
         self.background = Background(self.picture, geometry)
         self.earned: Ints = np.zeros(cells, int)
-        self.unseen, self._climbed = np.zeros(geometry.blocks, bool), False
+        self.unseen, self._climbed = np.ones(geometry.blocks, bool), False
         self.forget_targets()
 
     def forget_targets(self) -> None:

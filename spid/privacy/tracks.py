@@ -187,15 +187,15 @@ class Tracks:
             sighting = track.claim(unclaimed)
             deserted = not was_lit and bool(empty[around].sum() >= TUNING.deserted * around.sum())
             may_have_left = was_lit or track.calm < TUNING.calm_frames  # it cannot while all around it keeps still
+            telling = bool(sharp[around & lit].sum() >= (around & lit).sum() / 2)
             if sighting and not deserted and (sighting.is_sure or not track.is_lost):
                 if may_have_left:
                     track.follow(sighting, lit)
                 track.misses = 0
             else:
-                telling = bool(sharp[around & lit].sum() >= (around & lit).sum() / 2)
                 track.miss(track.is_lost or deserted or (may_have_left and telling), was_lit and live)
-            doubted = live and not (sighting and sighting.chance > TUNING.sure_in_the_dark)
-            track.choose_light(doubted)
+            doubted = not (sighting and sighting.chance > TUNING.sure_in_the_dark)
+            track.choose_light(doubted and live and may_have_left and telling)
         self._tracks = [track for track in self._tracks if track.misses <= TUNING.forgotten_frames]
         covered = self.covered
         new = [

@@ -59,9 +59,13 @@ def test_late_delivery_costs_no_frame(stand_in):
 def test_markers_catch_a_missed_and_an_extra_pulse_that_cancel(stand_in, order):
     with offline_camera(stand_in, "lab", rate=0.25, video=AFRESH) as rig:
         rig.show_scene(still(PIXELS))
-        duration_s = rig.take().header["duration_s"]
+        rig.take()
+        shown, start_s = [], rig.simulator.clock.now()
+        rig.simulator.on_readings = lambda showing, _: shown.append(showing.starts_s - start_s)
+        rig.take()
+        after_s = np.median(max(shown, key=len))  # while the DMD idles, the two would fall on one pattern
         for fault, later_s in zip((Fault.MISSED_PULSE, Fault.EXTRA_PULSE)[::order], (0, 0.012), strict=True):
-            rig.simulator.inject(fault, after_s=0.8 * duration_s + later_s)
+            rig.simulator.inject(fault, after_s=after_s + later_s)
         with pytest.raises(CaptureError, match="out of step"):
             rig.camera.take()
 

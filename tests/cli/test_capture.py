@@ -19,12 +19,12 @@ def test_seconds_watches_on_the_rigs_clock_and_pitch_is_the_mirrors_record(tmp_p
     assert starts[0] < 0.1
     assert starts[-1] < 1.5 <= starts[-1] + lengths[-1]
     assert starts[1:] == pytest.approx((starts + lengths)[:-1], abs=0.002)
-    assert lengths[0] > 7 * 0.02 + headers[0]["patterns"] * 44e-6 / 2
+    assert 0.02 + headers[0]["patterns"] * 44e-6 / 2 < lengths[0] < lengths.max() < 0.15  # ticks, though it is a photo
     pitches = np.load(tmp_path / "2-coffee.pitch.npy")
     assert (pitches.shape, pitches.dtype) == ((len(headers), 32, 32), np.uint8)
     assert not pitches[:, :4, 28:].any()
-    assert pitches[:, HELD].min() == 16
-    assert np.median(pitches[0]) <= 4 < np.median(pitches[1])  # a still scene is not measured again
+    assert set(pitches[:, HELD].flat) == {0, 16, 32}
+    assert [own.min(initial=32, where=own > 0) for own in pitches[:4]] == [32, 16, 8, 4]
     assert (tmp_path / "2-coffee.evidence.png").exists()
 
 

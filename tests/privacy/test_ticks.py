@@ -187,7 +187,7 @@ def test_a_lost_face_keeps_its_limit_and_gets_no_new_looks_when_it_is_found_agai
         rig.tick(with_thing(x, 32, 16, 32))
         lit.append(rig.pitches()[face].any())
         assert not np.isin(rig.pitches()[face], (1, 2, 4)).any()
-    assert lit == [False] * 3 + [True] * 3
+    assert lit == [False] + [True] * 5  # first for a check, and then because it is lost
     visit(rig, 40, 32, 2)
     assert not visit(rig, 40, 32, 2)[1].any()
 

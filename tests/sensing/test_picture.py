@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from spid.core.config import Fault
 from spid.core.errors import CaptureError
-from spid.core.geometry import CELL, enlarge, grown
+from spid.core.geometry import CELL, enlarge, grown, shrink
 from spid.sim.scenes import open_scene
 
 OPEN = ~enlarge(grown(HELD, 2), CELL)  # a target that seems to move is held with a margin
@@ -42,7 +42,9 @@ def test_each_photo_of_a_visitor_is_finished_and_leaves_no_ghost(stand_in, x, y,
         frame = see(rig, visited)
         assert psnr(frame.image[~frame.mask], visited[~frame.mask]) > 25
         gone = see(rig, WALL)
-    assert np.abs(gone.image.astype(int) - WALL)[~gone.mask].max() <= 8
+    error, rim = (gone.image.astype(float) - WALL) * ~gone.mask, enlarge(grown(gone.mask[::8, ::8], 2), 8)
+    assert np.abs(error)[~rim].max() <= 8
+    assert np.abs(shrink(error, 16)).max() <= 8  # beside a target, only coarse means are allowed
 
 
 def test_a_movement_that_keeps_its_blocks_sum_is_found(stand_in):

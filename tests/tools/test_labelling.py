@@ -117,3 +117,15 @@ def test_labelling_resumes_and_leaves_out_every_evaluation_split(tmp_path, mocke
     with pytest.raises(InputError, match="choose from rooms"):
         label_sets(data, ["lfw"], voices, out)
     assert_refused(spid("label", "--data", tmp_path), "holds no detectors/yunet")
+
+
+def test_a_larger_limit_goes_on_from_a_smaller_one(tmp_path, mocker):
+    (tmp_path / "coco").mkdir()
+    for number in range(6):
+        patched().save(tmp_path / f"coco/{number}.jpg")
+    spy, chosen = mocker.patch("spid_tools.labelling.labeller.detect", return_value=[]), []
+    for limit in (2, 5):
+        label_sets(DataFolder(tmp_path), ["coco"], {}, tmp_path / "labels", limit)
+        chosen.append({photo.path.name for photo in read_coco(tmp_path / "labels/coco.json")})
+    assert chosen[0] < chosen[1]
+    assert (len(chosen[0]), len(chosen[1]), spy.call_count) == (2, 5, 5)

@@ -212,17 +212,17 @@ class People:
         )
         # Each kind of view: its shares of stills and of ticks, its photos, the widths of a face, and the most cut-outs.
         self._kinds: list[tuple[float, float, Sequence[Subject], tuple[float, float] | None, int]] = [
-            (0.04, 0.29, self._houses, None, 3),
-            (0.01, 0.09, rooms, None, 1),
-            (0.01, 0.05, self._walkers, (13, 45), 1),
-            (0.11, 0.20, self._actors, (16, 80), 1),
+            (0.12, 0.33, self._houses, None, 3),
+            (0.02, 0.11, rooms, None, 1),
+            (0.01, 0.05, self._walkers, (12, 45), 1),
+            (0.11, 0.20, self._actors, (13, 70), 1),
             (0.02, 0.02, actions, None, 0),
-            (0.04, 0.04, onlookers or self._actors, (14, 60), 0),
+            (0.04, 0.05, onlookers or self._actors, (12, 50), 0),
             (0.20, 0.07, things, None, 1),
-            (0.22, 0.12, crowds, (12, 50), 0),
-            (0.21, 0.07, near, (_LARGE_FACE, 160), 0),
-            (0.08, 0.03, portraits, (60, 180), 0),
-            (0.06, 0.02, close_ups, (70, 250), 0),
+            (0.20, 0.10, crowds, (12, 48), 0),
+            (0.17, 0.04, near, (_LARGE_FACE, 160), 0),
+            (0.07, 0.025, portraits, (60, 180), 0),
+            (0.04, 0.005, close_ups, (110, 250), 0),
         ]
 
     def view(self, geometry: Geometry, rng: np.random.Generator, live: bool) -> View:
@@ -234,7 +234,7 @@ class People:
         shares = [in_ticks if live else in_stills for in_stills, in_ticks, *_ in self._kinds]
         *_, subjects, widths, most = self._kinds[rng.choice(len(shares), p=shares)]
         stage, subject = _Stage(geometry, rng), one(subjects)
-        if widths and rng.random() < 0.8:
+        if widths and rng.random() < (0.8 if widths[0] < _LARGE_FACE else 0.2):  # no large head floats in a room
             stage.lay(one(self._houses), None)
         stage.lay(subject, widths)
         is_empty = bool(subject.room) or not len(subject.faces)

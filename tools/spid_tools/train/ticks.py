@@ -33,22 +33,31 @@ class Ticks:
         self._remembered = np.full(geometry.grid, rng.random() < (0.8 if view.room_is_empty else 0.15))
         self._remembered &= ~self._blob(0.3) & ~(np.roll(self._moving, rng.integers(-3, 4), 1) & (rng.random() < 0.25))
         # A scene or a person that is new climbs from a coarse level, as far as the tracker's own answers let it.
-        self._new = (enlarge(shrink(self._moving, 4) > 0, 4) | (rng.random() < 0.65)) & (rng.random() < 0.13)
+        self._new = (enlarge(shrink(self._moving, 4) > 0, 4) | (rng.random() < 0.8)) & (rng.random() < 0.2)
         self._climb, self._safe = np.full(geometry.grid, rng.choice(3)), np.full(geometry.grid, FINEST_LEVEL)
         self.looks += 3 * bool(self._new.any())
         self._remembered &= not self._new.all()
 
-        followed = view.faces[rng.random(len(view.faces)) < (0 if self._new.any() else 0.55)]
-        self.tracks = [
-            Track((f[1::-1] + f[3:1:-1]) / 2 / CELL, (f[3:1:-1] - f[1::-1]) / CELL, f[4] / np.array(PITCHES[1:]) / 14)
-            for f in followed[followed[:, 4] > 9]
+        self.tracks = [] if self._new.any() else self._made_up_tracks(view.faces, 0.55, 0.3)
+        if self._new.all() and rng.random() < 0.6:  # holds on nothing, or a hold would pass for proof of a face
+            self._climb += 3
+            for track in self._made_up_tracks(view.faces, 0.9, 0.8):
+                held = track.cells(geometry.grid, rng.uniform(0, 1.5), pool=4 >> min(track.level, MEANS))
+                self._climb[held] = self._climb[held].clip(0, max(track.level - int(rng.random() < 0.3), 0))
+            self.looks -= 2
+
+    def _made_up_tracks(self, faces: Floats, followed: float, large: float) -> list[Track]:
+        """Tracks on a share of the faces, and up to two on nothing, of which a share are `large`."""
+        rng, grid = self._rng, self._geometry.grid
+        boxes = [
+            ((f[1::-1] + f[3:1:-1]) / 2 / CELL, (f[3:1:-1] - f[1::-1]) / CELL, f[4])
+            for f in faces[(rng.random(len(faces)) < followed) & (faces[:, 4] > 9)]
         ]
-        places = np.argwhere(self._moving | (rng.random(geometry.grid) < 0.05))
-        for place in places[rng.integers(len(places), size=rng.choice(3, p=[0.5, 0.35, 0.15]) * ~self._new.any())]:
-            width = log_uniform(rng, 12, 60) if rng.random() < 0.7 else rng.uniform(60, 170)
-            self.tracks.append(
-                Track(place + 0.5, np.array([1.2, 1]) * width / CELL, width / np.array(PITCHES[1:]) / 14)
-            )
+        places = np.argwhere(self._moving | (rng.random(grid) < 0.05))
+        for place in places[rng.integers(len(places), size=rng.choice(3, p=[0.8 - large, large, 0.2]))]:
+            width = rng.uniform(60, 150) if rng.random() < large else log_uniform(rng, 12, 60)
+            boxes.append((place + 0.5, rng.uniform([1, 0.8], [1.4, 1.2]) * width / CELL, width))
+        return [Track(centre, size, width / np.array(PITCHES[1:]) / 14) for centre, size, width in boxes]
 
     @property
     def is_over(self) -> bool:

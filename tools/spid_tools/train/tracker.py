@@ -22,7 +22,7 @@ from spid_tools.train.targets import FACE_SAMPLES
 from spid_tools.train.ticks import Ticks
 
 _BATCH = 64
-_STILL_SHARE = 0.3
+_STILL_SHARE = 0.15
 _BRIGHTEST, _DARKEST = 3, 0.02  # shares of the picture's mean, beyond which detail is flattened
 
 

@@ -1,0 +1,130 @@
+"""The tracker's views, its network and its recipe, on a tiny data folder."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from helpers import ASTRONAUT, COFFEE, ROCKET, needs_extras, offline_camera
+from PIL import Image
+
+from spid.core.geometry import SQUARE, Geometry
+from spid.sim.stage import demo_scene
+from spid_tools.datasets import DataFolder
+
+pytestmark = needs_extras
+FACE, BODY = [178, 65, 97, 115], [60, 30, 320, 480]
+
+
+@pytest.fixture
+def labelled(tmp_path, data):
+    """The tiny folder, with a house and the labels that `spid label` would write."""
+    from spid_tools.train.people import THINGS
+
+    root = shutil.copytree(data, tmp_path / "data")
+    for name, source in {"houses/a.jpg": ROCKET, "labels/rooms/a/1.jpg": ASTRONAUT, "labels/cup.jpg": COFFEE}.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, root / name)
+    for name in ("rooms", "actions", *THINGS):
+        boxes = {} if name in THINGS else {"face": FACE, "body": BODY}
+        coco = {
+            "images": [{"id": 0, "file_name": "rooms/a/1.jpg" if boxes else "cup.jpg"}],
+            "annotations": [{"image_id": 0, "kind": kind, "iscrowd": 0, "bbox": box} for kind, box in boxes.items()],
+        }
+        (root / f"labels/{name}.json").write_text(json.dumps(coco))
+    return DataFolder(root)
+
+
+@pytest.mark.parametrize("geometry", [SQUARE, Geometry(4, 10)])
+@pytest.mark.parametrize("cut_out", [False, True])
+def test_a_box_stays_on_its_face_at_any_angle(tmp_path, geometry, cut_out):
+    from spid_tools.train.people import Subject, _Stage
+
+    (image := Image.new("RGB", (400, 300))).paste("white", box := (100, 60, 160, 120))
+    image.save(path := tmp_path / "face.png")
+    subject, rng = (
+        Subject(path, np.array([box], np.float32), bodies=np.array([[0, 0, 400, 300]])),
+        np.random.default_rng(0),
+    )
+    in_view = 0
+    for _ in range(20):
+        (stage := _Stage(geometry, rng)).picture = Image.new("RGB", geometry.shape[::-1])
+        stage.lay(subject, (30, 40), cut_out)
+        (*corners, width), white = stage.faces[0], np.asarray(stage.picture)[..., 0] > 60
+        x1, y1, x2, y2 = np.rint(corners).clip(0).astype(int)
+        assert 30 <= width <= 40
+        assert white[y1:y2, x1:x2].sum() >= 0.75 * white.sum()
+        in_view += white.any()
+    assert in_view > 15
+
+
+def test_the_answer_does_not_depend_on_the_light():
+    import torch
+
+    from spid_tools.train.tracker import Tracker
+
+    torch.manual_seed(0)
+    tracker, picture, levels = Tracker().eval(), torch.rand(1, 3, 64, 160), torch.full((1, 1, 16, 40), 4.0)
+    levels[..., :4, :4] = -1
+
+    def answer(estimate):
+        estimate[..., :16, :16] = 0.45  # as for cells that get no light
+        return tracker(estimate, levels, torch.zeros(1, 4, 16, 40))
+
+    same, other = ((answer(estimate) - answer(picture)).abs().max() for estimate in (picture / 20, picture.flip(3)))
+    assert same < other / 20
+
+
+def test_scenes_go_on_by_their_own_answers_in_other_processes_too(mocker):
+    import torch
+
+    from spid_tools.train import episodes
+
+    mocker.patch.object(episodes, "_POOL", 8)
+    mocker.patch.object(episodes, "_WORKERS", 1)
+    seen = []
+
+    def echo(name, answer):
+        seen.append(torch.stack([name, answer]).flatten(1).numpy().T)
+        return torch.logit(name).expand(-1, 5, 32, 32)
+
+    lesson = episodes.rollout_lesson(echo, Echoed, SQUARE, 2, np.random.default_rng(0))
+    for _ in range(12):
+        lesson()
+    first, second, third = np.reshape(seen, (3, 8, 2))
+    assert second == pytest.approx(first[:, [0, 0]])
+    assert not third[:, 1].any()
+    assert len({*first[:, 0], *third[:, 0]}) == 16
+
+
+class Echoed:
+    """An episode of two steps, whose inputs are its name and the last answer."""
+
+    labels, weights = np.zeros((5, 32, 32)), np.ones((32, 32))
+
+    def __init__(self, rng):
+        self._name, self._answer, self.is_over = rng.random(), 0, False
+
+    def inputs(self):
+        return {"name": np.full((1, 1, 1), self._name), "answer": np.full((1, 1, 1), self._answer)}
+
+    def advance(self, chances):
+        self._answer, self.is_over = chances.mean(), True
+
+
+def test_the_recipe_adds_a_tracker_that_ticks_use_and_photos_do_not(tmp_path, labelled, mocker):
+    from spid.cli.training import train
+    from spid.sim.scenes import open_scene
+
+    mocker.patch("spid_tools.train.tracker._BATCH", 8)
+    mocker.patch("spid_tools.train.episodes._POOL", 8)
+    train(tmp_path / "mine", labelled.root, "face-tracker", work=tmp_path, apg_steps=6)
+    assert "--recipe face-tracker --apg-steps 6" in (tmp_path / "mine/README.md").read_text()
+    with offline_camera(str(tmp_path / "mine"), rate=0.1) as offline:
+        (tracker,) = offline.camera.bundle.trackers.values()
+        offline.show_scene(open_scene(ASTRONAUT, colour=False))
+        assert offline.take().mask[40:80, 100:128].all()
+        assert tracker.busy_s == 0
+        offline.show_scene(demo_scene(colour=False))
+        assert offline.take().header["anonymized"]
+        assert tracker.busy_s > 0
