@@ -28,7 +28,7 @@ class Ticks:
         self._moving |= grown(self.labels[-1] > 0, 3) & (rng.random() < 0.6)
         # Some blocks show an earlier moment.
         lagging = self._moving & enlarge(rng.random((geometry.rows, geometry.columns)) < rng.uniform(-0.3, 0.5), 4)
-        earlier = np.roll(view.picture, rng.normal(0, 2.5, 2).round().astype(int), (1, 2))
+        earlier = np.roll(view.picture, [round(rng.normal(0, 2.5)) for _ in range(2)], (1, 2))
         self._truth: Floats = split_cells(np.where(enlarge(lagging, CELL), earlier, view.picture)) @ ANALYSIS.T
         self._remembered = np.full(geometry.grid, rng.random() < (0.8 if view.room_is_empty else 0.15))
         self._remembered &= ~self._blob(0.3) & ~(np.roll(self._moving, rng.integers(-3, 4), 1) & (rng.random() < 0.25))

@@ -40,7 +40,8 @@ class Tracker(Apg):
         luma = estimate.mean(1, keepdim=True).clamp(min=0)
         light = (luma * lit).mean((2, 3), keepdim=True) / (lit.mean((2, 3), keepdim=True) + 1e-6) + 1e-4
         seen = torch.cat([2 * (estimate / light).clamp(0, _BRIGHTEST) - 2, torch.log(luma / light + _DARKEST)], 1)
-        edges = functional.conv2d(seen * lit, torch.cat([self.conv1.weight, self.shade], 1), None, 2, 3)
+        kernels = torch.cat([self.get_parameter("conv1.weight"), self.shade], 1)
+        edges = functional.conv2d(seen * lit, kernels, None, 2, 3)
         features = functional.max_pool2d(functional.relu_(self.bn1(edges)), 3, 2, 1)
         return self.decide(features + self.context(context), levels)
 
