@@ -13,6 +13,7 @@ from torch.nn import functional
 from spid.bundles.manifests import CONTEXT
 from spid.core.arrays import Floats
 from spid.core.geometry import CELL, Geometry
+from spid.sensing.orders import MEANS
 from spid_tools.train.apg import Apg, Climb, labels_for
 from spid_tools.train.episodes import Episode, rollout_lesson
 from spid_tools.train.fitting import Lesson, tensor
@@ -23,6 +24,8 @@ from spid_tools.train.ticks import Ticks
 
 _BATCH = 64
 _STILL_SHARE = 0.15
+_SMALL_FACE_POWER = 1.8
+_LARGE_FACE_SHARE = 0.08  # of the view, at which it counts half
 _BRIGHTEST, _DARKEST = 3, 0.02  # shares of the picture's mean, beyond which detail is flattened
 
 
@@ -83,6 +86,8 @@ class _Still(Climb):
 def _episode(people: People, geometry: Geometry, rng: np.random.Generator) -> Episode:
     view = people.view(geometry, rng, live := rng.random() > _STILL_SHARE)
     labels, weights = labels_for(view.faces[:, :4], FACE_SAMPLES, geometry, view.faces[:, 4])
+    # Most heads in a room are small, and a large face's many cells would drown them.
+    weights = weights**_SMALL_FACE_POWER / (1 + labels[MEANS].mean() / _LARGE_FACE_SHARE)
     weights *= ~geometry.cells_under(view.unsure[:, :4].clip(0).astype(int)) | (labels[-1] > 0)
     if live:
         return Ticks(view, (labels, weights), geometry, rng)
