@@ -8,12 +8,13 @@ import pytest
 from helpers import ASTRONAUT, COFFEE, ROCKET, needs_extras, offline_camera
 from PIL import Image
 
+from spid.bundles.runtime import open_session
 from spid.core.geometry import SQUARE, Geometry
 from spid.sim.stage import demo_scene
 from spid_tools.datasets import DataFolder
 
 pytestmark = needs_extras
-FACE, BODY = [178, 65, 97, 115], [60, 30, 320, 480]
+FACE, HEAD, BODY = [178, 65, 97, 115], [155, 20, 145, 160], [60, 30, 320, 480]
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def labelled(tmp_path, data):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, root / name)
     for name in ("rooms", "actions", *THINGS):
-        boxes = {} if name in THINGS else {"face": FACE, "body": BODY}
+        boxes = {} if name in THINGS else {"face": FACE, "head": HEAD, "body": BODY}
         coco = {
             "images": [{"id": 0, "file_name": "rooms/a/1.jpg" if boxes else "cup.jpg"}],
             "annotations": [{"image_id": 0, "kind": kind, "iscrowd": 0, "bbox": box} for kind, box in boxes.items()],
@@ -38,7 +39,8 @@ def labelled(tmp_path, data):
 @pytest.mark.parametrize("geometry", [SQUARE, Geometry(4, 10)])
 @pytest.mark.parametrize("cut_out", [False, True])
 def test_a_box_stays_on_its_face_at_any_angle(tmp_path, geometry, cut_out):
-    from spid_tools.train.people import Subject, _Stage
+    from spid_tools.train.collage import Collage
+    from spid_tools.train.subjects import Subject
 
     (image := Image.new("RGB", (400, 300))).paste("white", box := (100, 60, 160, 120))
     image.save(path := tmp_path / "face.png")
@@ -48,7 +50,7 @@ def test_a_box_stays_on_its_face_at_any_angle(tmp_path, geometry, cut_out):
     )
     in_view = 0
     for _ in range(20):
-        (stage := _Stage(geometry, rng)).picture = Image.new("RGB", geometry.shape[::-1])
+        (stage := Collage(geometry, rng)).picture = Image.new("RGB", geometry.shape[::-1])
         stage.lay(subject, (30, 40), cut_out)
         (*corners, width), white = stage.faces[0], np.asarray(stage.picture)[..., 0] > 60
         x1, y1, x2, y2 = np.rint(corners).clip(0).astype(int)
@@ -56,6 +58,33 @@ def test_a_box_stays_on_its_face_at_any_angle(tmp_path, geometry, cut_out):
         assert white[y1:y2, x1:x2].sum() >= 0.75 * white.sum()
         in_view += white.any()
     assert in_view > 15
+
+
+def test_a_room_settles_what_the_detectors_got_wrong(tmp_path):
+    from spid_tools.train.subjects import labelled, with_rooms
+
+    (tmp_path / "labels/a").mkdir(parents=True)
+    sofa = ("face", 0, [5, 60, 80, 35])  # two detectors agree on it, but no head is around it
+    found = [[sofa], [sofa, ("head", 1, [30, 10, 10, 10])], [("head", 1, [80, 10, 10, 10])], [], []]
+    for number in range(len(found)):
+        (frame := Image.new("RGB", (100, 100), "white")).paste(
+            "black", (30 * number, 10, 30 * number + 10, 50 * (number < 3) + 10)
+        )
+        frame.save(tmp_path / f"labels/a/{number}.png")
+    coco = {
+        "images": [{"id": n, "file_name": f"a/{n}.png"} for n in range(len(found))],
+        "annotations": [
+            {"image_id": n, "kind": kind, "iscrowd": unsure, "bbox": box}
+            for n, own in enumerate(found)
+            for kind, unsure, box in own
+        ],
+    }
+    (tmp_path / "labels/rooms.json").write_text(json.dumps(coco))
+    frames = with_rooms(labelled(DataFolder(tmp_path), "rooms"))
+    assert not any(len(frame.faces) for frame in frames)
+    assert [frame.turned.tolist() for frame in frames] == [[], [[31, 11, 39, 19]], [], [], []]
+    assert frames[2].unsure.tolist() == [[59, 9, 71, 61]], "someone whose head was missed is no negative"
+    assert not len(frames[3].unsure)
 
 
 def test_the_answer_does_not_depend_on_the_light():
@@ -128,3 +157,6 @@ def test_the_recipe_adds_a_tracker_that_ticks_use_and_photos_do_not(tmp_path, la
         offline.show_scene(demo_scene(colour=False))
         assert offline.take().header["anonymized"]
         assert tracker.busy_s > 0
+    session = open_session((tmp_path / "mine/tracker.onnx").read_bytes(), "cpu", 1)
+    shapes = {"estimate": (1, 3, 176, 320), "levels": (1, 1, 44, 80), "context": (1, 4, 44, 80)}
+    assert session.run(None, {name: np.ones(s, np.float32) for name, s in shapes.items()})[0].shape == (1, 5, 44, 80)

@@ -55,6 +55,16 @@ def _store_weights_as_halves(model: onnx.ModelProto) -> None:
         del node.metadata_props[:]  # stack traces, with this machine's paths
 
 
+def for_any_shape(data: bytes) -> bytes:
+    """The file of a network that is convolutional throughout, with the height and width of its tensors left open."""
+    model = onnx.load_from_string(data)
+    for value in (*model.graph.input, *model.graph.output):
+        for axis, name in zip(value.type.tensor_type.shape.dim[2:], ("height", "width"), strict=True):
+            axis.dim_param = f"{value.name}_{name}"
+    opened: bytes = model.SerializeToString()
+    return opened
+
+
 def export_constant(role: str, value: Floats) -> bytes:
     """An ONNX file that has no input, and gives `value`."""
     stored, output = (

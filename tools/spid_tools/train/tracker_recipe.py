@@ -7,7 +7,7 @@ from spid.bundles.loading import MANIFEST, bundle_folder, read_manifest, read_mo
 from spid.bundles.manifests import LadderManifest, Thresholds
 from spid.core.errors import InputError
 from spid_tools.datasets import DataFolder
-from spid_tools.train.export import export_network, ladder_examples
+from spid_tools.train.export import export_network, for_any_shape, ladder_examples
 from spid_tools.train.fitting import DEVICE, RANK, fit
 from spid_tools.train.people import People
 from spid_tools.train.recipe import Run
@@ -45,5 +45,5 @@ def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
         if RANK == 0:
             manifest = manifest.model_copy(update={"name": run.name, "tracker": _THRESHOLDS})
             examples = ladder_examples(manifest.view)
-            models["tracker"] = export_network("tracker", tracker, manifest.signatures["tracker"], examples, 0.1)
-            run.write(manifest, models, _CREDIT)
+            exported = export_network("tracker", tracker, manifest.signatures["tracker"], examples, 0.1)
+            run.write(manifest, models | {"tracker": for_any_shape(exported)}, _CREDIT)

@@ -1,0 +1,109 @@
+"""Lays photos, cut-outs and shadows over one another, and keeps track of the faces."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageChops, ImageDraw, ImageFilter
+
+from spid.core.arrays import Floats
+from spid.core.geometry import Geometry
+from spid_tools.train.photos import log_uniform
+from spid_tools.train.subjects import Subject, foreground
+
+
+def _outline(subject: Subject, image: Image.Image) -> Image.Image:
+    """Roughly where the people are."""
+    outline = Image.new("L", image.size)
+    for x1, y1, x2, y2 in (*subject.bodies.tolist(), *subject.faces.tolist()):
+        ImageDraw.Draw(outline).rounded_rectangle((x1 - 2, y1 - 2, x2 + 2, y2 + 2), min(x2 - x1, y2 - y1) * 0.4, 255)
+    if subject.room:
+        outline = ImageChops.multiply(outline, foreground(image, subject.room))
+        for box in subject.faces.tolist():
+            ImageDraw.Draw(outline).ellipse(box, 255)
+    return outline.filter(ImageFilter.BoxBlur(1))
+
+
+class Collage:
+    """Lays photos over one another."""
+
+    def __init__(self, geometry: Geometry, rng: np.random.Generator) -> None:
+        self._rng, self._size = rng, (geometry.shape[1], geometry.shape[0])
+        self.picture = self.room = Image.new("RGB", self._size, "grey")
+        self.faces = self.unsure = np.zeros((0, 5))
+
+    def lay(self, subject: Subject, widths: tuple[float, float] | None, cut_out: bool = False) -> None:
+        """Put a photo on top, with one of its faces at a width in this range; or else so that it fills the view."""
+        rng, frame = self._rng, np.array(self._size)
+        with Image.open(subject.path) as file:
+            size = np.array(file.size, float)
+            zoom = (frame / size).max() * log_uniform(rng, 1, 1.7)
+            centre = rng.uniform(frame / 2 / zoom - 1e-6, size - frame / 2 / zoom + 1e-6)
+            if widths and len(subject.faces):
+                width, spans = log_uniform(rng, *widths), (subject.faces[:, 2:] - subject.faces[:, :2]).min(axis=1)
+                sharpness = np.minimum(spans / width, 1).astype(float) ** 3 + 1e-9
+                chosen = rng.choice(len(spans), p=sharpness / sharpness.sum())
+                zoom = min(width / max(spans[chosen], 1), 2.5)
+                centre = subject.faces[chosen].reshape(2, 2).mean(axis=0) + rng.uniform(-0.5, 0.5, 2) * frame / zoom
+                if not cut_out:
+                    half = np.minimum(frame / 2 / zoom, size / 2)
+                    centre = centre.clip(half, size - half)
+            file.draft("RGB", (math.ceil(size[0] * zoom), math.ceil(size[1] * zoom)) if not cut_out else None)
+            image = file.convert("RGB")
+        any_way = widths and rng.random() < (0.4 if cut_out else 0.3)
+        angle = rng.uniform(0, 2 * math.pi) if any_way else rng.normal(0, 0.12) * bool(widths)
+        turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+        turn[:, 0] *= rng.choice([-1, 1])
+
+        def warped(layer: Image.Image) -> Image.Image:
+            if (shrinking := int(layer.width / size[0] / zoom + 0.3)) > 1:
+                layer = layer.reduce(shrinking)
+            matrix = np.column_stack([turn / zoom, centre - turn @ frame / 2 / zoom]) * (layer.size / size)[:, None]
+            return layer.transform(self._size, Image.Transform.AFFINE, matrix.ravel(), Image.Resampling.BILINEAR)
+
+        def moved(boxes: Floats) -> Floats:
+            centres = ((boxes[:, :2] + boxes[:, 2:]) / 2 - centre) @ turn * zoom + frame / 2
+            sizes = (boxes[:, 2:] - boxes[:, :2]) * zoom
+            halves = np.sqrt(np.square(sizes) @ np.square(turn)) / 2
+            return np.column_stack([centres - halves, centres + halves, sizes.min(axis=1)])
+
+        cover, top = warped(_outline(subject, image) if cut_out else Image.new("L", image.size, 255)), warped(image)
+        if cut_out:
+            top = top.point((np.arange(256) * log_uniform(rng, 0.45, 1.25)).clip(0, 255).astype(int).tolist() * 3)
+        else:
+            self.room = Image.composite(warped(subject.room) if subject.room else top, self.room, cover)
+        self._cover(top, cover)
+        self.unsure = np.vstack([self.unsure, moved(subject.unsure)])
+        self.faces = np.vstack([self.faces, moved(subject.faces)])
+
+    def litter(self, texture: Path) -> None:
+        """Put a few things on top that are no people: shapes that are cut from a photo, or are plain."""
+        rng, cover = self._rng, Image.new("L", self._size)
+        for corner in rng.uniform(-20, self._size, (rng.integers(1, 5), 2)):
+            size = log_uniform(rng, 16, 80) * rng.uniform(0.7, 1.4, 2)
+            radius = size.min() * max(rng.uniform(-0.5, 0.5), 0)
+            ImageDraw.Draw(cover).rounded_rectangle((*corner, *(corner + size)), radius, 255)
+        with Image.open(texture) as photo:
+            top = photo.convert("RGB").resize((2, 2) if rng.random() < 0.5 else self._size).resize(self._size)
+        self._cover(top, cover)
+
+    def _cover(self, top: Image.Image, cover: Image.Image) -> None:
+        self.picture, frame = Image.composite(top, self.picture, cover), np.array(self._size)
+        columns, rows = ((self.faces[:, :2] + self.faces[:, 2:4]) / 2).clip(0, frame - 1).astype(int).T
+        hidden = np.asarray(cover)[rows, columns] > 128
+        self.unsure, self.faces = np.vstack([self.unsure, self.faces[hidden]]), self.faces[~hidden]
+
+
+def shadows(faces: Floats, size: tuple[int, int], rng: np.random.Generator) -> Floats:
+    """`[y, x]`: the share of the light that is left, as against a window. As many shadows fall on no face."""
+    shade = Image.new("L", size)
+    corners, widths = rng.uniform(-20, size, (2, 2)), np.exp(rng.uniform(np.log(16), np.log(120), (2, 1)))
+    decoys = np.hstack([corners, corners + widths * [1, 1.25]])[: rng.integers(3)]
+    for box in np.vstack([faces[rng.random(len(faces)) < 0.8, :4], decoys]):
+        sizes, draw = np.tile(box[2:] - box[:2], 2), ImageDraw.Draw(shade)
+        head = box + sizes * rng.uniform(0.05, 0.7, 4) * [-1, -1, 1, 1]
+        shoulders = box + sizes * rng.uniform([-1.1, 0.8, 0.3, 0.5], [-0.3, 1.1, 1.1, 3])
+        for part in (head, shoulders):
+            draw.rounded_rectangle(part.tolist(), sizes.min() * rng.uniform(0, 0.6), 255)
+    share = np.asarray(shade.filter(ImageFilter.BoxBlur(int(rng.choice([0, 1, 4])))), np.float32) / 255
+    return np.asarray(1 - share * (1 - log_uniform(rng, 0.04, 0.4)), np.float32)
