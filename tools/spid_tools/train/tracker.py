@@ -26,6 +26,7 @@ _BATCH = 64
 _STILL_SHARE = 0.15
 _SMALL_FACE_POWER = 1.8
 _LARGE_FACE_SHARE = 0.08  # of the view, at which it counts half
+_TYPICAL_WEIGHTS = 0.5, 0.7, 2, 4, 4  # of the faces for which each level from 1 is the first that is unsafe
 _BRIGHTEST, _DARKEST = 3, 0.02  # shares of the picture's mean, beyond which detail is flattened
 
 
@@ -47,6 +48,10 @@ class Tracker(Apg):
         edges = functional.conv2d(seen * lit, kernels, None, 2, 3)
         features = functional.max_pool2d(functional.relu_(self.bn1(edges)), 3, 2, 1)
         return self.decide(features + self.context(context), levels)
+
+    def calibrate(self) -> None:
+        """Take the loss's weights out of the answers, so that they are chances again."""
+        self.get_parameter("exit.bias").data -= torch.tensor(_TYPICAL_WEIGHTS, device=self.shade.device).log()
 
     def load_apg(self, model: bytes, inputs: dict[str, Tensor]) -> None:
         """Start from an exported APG. Its normalisations were folded away, and are set afresh on these inputs."""

@@ -14,7 +14,7 @@ from spid_tools.train.recipe import Run
 from spid_tools.train.tracker import Tracker, some_inputs, tracker_lesson
 
 _STEPS = 7000
-_THRESHOLDS = Thresholds(hold=(0.25, 0.2, 0.2, 0.1, 0.1), fill=0.8, late=0.8, blur=0.3, core=0.6, rim=12)
+_THRESHOLDS = Thresholds(hold=(0.25, 0.2, 0.2, 0.1, 0.1), fill=0.8, late=0.8, blur=0.15, core=0.6, rim=12)
 _CREDIT = (
     "WIDER FACE, CelebA, FairFace, houses, and model-labelled photos of actions, things and rooms. Most of these "
     "allow non-commercial research only, and so does this bundle."
@@ -43,6 +43,7 @@ def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
             seed=run.seed,
         )
         if RANK == 0:
+            tracker.calibrate()
             manifest = manifest.model_copy(update={"name": run.name, "tracker": _THRESHOLDS})
             examples = ladder_examples(manifest.view)
             exported = export_network("tracker", tracker, manifest.signatures["tracker"], examples, 0.1)
