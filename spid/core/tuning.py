@@ -106,6 +106,12 @@ class Tuning:
     track_reach: float = _tuned(2.5, "cells", "Beyond its own box, how far a target may be from where it was expected.")
     velocity_gain: float = _tuned(0.5, "share of the error", "Follows a fall, without the jitter of the APG's answer.")
     size_gain: float = _tuned(0.3, "share of the error", "Sizes change slowly, and one answer is rough.")
+    dark_shrinking: float = _tuned(
+        0.1, "share of that gain", "In the dark the APG takes a face for smaller than it is."
+    )
+    jump: float = _tuned(1.5, "sizes of a target", "How far beyond its box it may have gone in a fall.")
+    jolt: float = _tuned(0.5, "share of the cells around", "So many change in two frames when a target jumps.")
+    astray_frames: int = _tuned(4, "frames", "Until a target that jumped is found again, what moved near it is filled.")
     coasting: float = _tuned(0.5, "share of the velocity", "A target that is not found has most often slowed down.")
     track_looks: int = _tuned(12, "still frames", "Enough to see a false target's surroundings, and so to drop it.")
     moving_look: int = _tuned(4, "still frames", "Each look at a new offset tells more, so it costs more.")

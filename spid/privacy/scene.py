@@ -81,12 +81,13 @@ class SceneMemory:
         self.shown[cells] = self._reached[cells] = self._held_frames[cells] = 0
         self.late[cells] = self.filled[cells] = self.blurred[cells] = False
 
-    def ceilings(self, moving: Bools | bool, upheaval: Bools | bool = False) -> Ints:
+    def ceilings(self, moving: Bools | bool, sudden: Bools | bool = False, changing: Bools | bool = False) -> Ints:
         """The finest levels that earlier frames allow.
 
-        A track may come onto any of the `moving` cells near it, and may have jumped onto those in `upheaval`.
+        A track may come onto any of the `moving` cells near it. `sudden` and `changing` are as for `Tracks.limits`.
         """
-        tracked = cell_list(self.tracks.limits(self.geometry.cell_map(np.broadcast_to(upheaval, self.late.shape))))
+        maps = (self.geometry.cell_map(np.broadcast_to(cells, self.late.shape)) for cells in (sudden, changing))
+        tracked = cell_list(self.tracks.limits(*maps))
         return np.where(moving & (tracked < self._ceilings), tracked, self._ceilings)
 
     def follow(self, targets: TargetMap, moved: Bools, live: bool) -> Bools:
@@ -94,8 +95,9 @@ class SceneMemory:
         background, self.targets, lit = self.background, targets, self.picture.usable
         empty = np.where(lit, background.showing, background.remembered)
         chances: Floats = self.geometry.gridded(targets.odds / (1 + targets.odds))
-        lit, moved, sharp, empty = map(self.geometry.cell_map, (lit, moved, self.picture.levels >= MEANS, empty))
-        new = cell_list(self.tracks.update(chances, lit, moved, sharp, empty, live))
+        facts = lit, moved, self.picture.replaced, self.picture.levels >= MEANS, empty
+        lit, moved, replaced, sharp, empty = map(self.geometry.cell_map, facts)
+        new = cell_list(self.tracks.update(chances, lit, moved, replaced, sharp, empty, live))
         background.wipe(new & background.showing)  # the room is not to have a target in it
         return new
 

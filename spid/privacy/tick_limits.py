@@ -49,7 +49,8 @@ class TickLimits(Limits):
         wide = geometry.beside(geometry.count_beside(new) >= TUNING.wide_blocks) & change.changed
         if not change.same_scene or change.upheaval.mean() > 1 / 2:
             wide = np.ones_like(wide)
-        self._set_limits(change.upheaval, np.select([wide, new, change.stirred], [0, 1, MEANS + 1], FINEST_LEVEL))
+        sudden = change.upheaval | (change.changed & ~any_of(self._near))
+        self._set_limits(sudden, np.select([wide, new, change.stirred], [0, 1, MEANS + 1], FINEST_LEVEL))
         pooled = picture.usable & (self.finest == 0) & ((change.stirred | wide) & seen)[:, None]
         picture.replace(pooled & (picture.levels > 0), sums)
         picture.coarsen(picture.usable & (wide & ~seen)[:, None])
@@ -57,7 +58,7 @@ class TickLimits(Limits):
         self._scene.release(wide[:, None] & (change.changed[:, None] | (not change.same_scene)) & picture.usable)
         self._read[seen[:, None] & (picture.levels == 0)] = 0
 
-    def _set_limits(self, upheaval: Bools, arrivals: Ints) -> None:
+    def _set_limits(self, sudden: Bools, arrivals: Ints) -> None:
         """`arrivals`, `[block]`, is the level for whatever may have come onto each block from nowhere."""
         scene, geometry, usable = self._scene, self._geometry, self.measured.usable
         if not self._finder.hides:
@@ -65,13 +66,14 @@ class TickLimits(Limits):
             return
         safe, moving = scene.targets.safe_levels, self._moving
         carried = geometry.highest(scene.earned * (moving & usable), TUNING.moving_reach + 1)
-        follows = (self._near | (arrivals[:, None] < FINEST_LEVEL)) & (carried > 0) & (arrivals[:, None] > 0)
+        changing = self._near | (arrivals[:, None] < FINEST_LEVEL)
+        follows = changing & (carried > 0) & (arrivals[:, None] > 0)
         earned: Ints = scene.earned.clip(0, arrivals[:, None])
         earned[follows] = carried[follows].clip(0, TUNING.moving_level)
         held = (FINEST_LEVEL - safe) * (moving & usable)
         unread = geometry.highest(held * (self.measured.quiet > 1), TUNING.moving_reach)  # it may have gone on unseen
         doubts = FINEST_LEVEL - np.maximum(geometry.highest(held, TUNING.guard_cells), unread)
-        safe = np.min([safe, doubts, scene.ceilings(self._finder.ticks, upheaval[:, None])], axis=0)
+        safe = np.min([safe, doubts, scene.ceilings(self._finder.ticks, sudden[:, None], changing)], axis=0)
         self.risk = (safe[..., None] <= np.arange(FINEST_LEVEL)).astype(np.float32)
         self.finest = in_whole_pools(np.minimum(earned, safe), usable)
 
@@ -101,6 +103,7 @@ class TickLimits(Limits):
         blurred = scene.blurred | (targets.doubtful(picture.levels) & self._finder.ticks)
         filled = targets.filled | scene.filled | scene.late | ~usable
         filled |= cell_list(scene.tracks.covered if self._finder.ticks else scene.tracks.spent)
+        filled |= cell_list(scene.tracks.landings) & (picture.quiet <= TUNING.astray_frames) & ~background.showing
         background.store(~held & ~blurred & ~geometry.around(filled, TUNING.guard_cells))
         picture.settle()
         late = bool((new & targets.found_late(picture.levels)).any())

@@ -61,6 +61,9 @@ class Track:
         dark_frames: How long it has been in the dark. It is not, if that is 0.
         misses: The frames in a row in which the APG has not found it.
         calm: The frames since anything moved near it.
+        doubted: Whether the APG was last less than sure that it is there.
+        stir: The share of the cells around it that came to show something else in the last frame.
+        astray: For how many more frames it may be anywhere that it could have jumped to.
     """
 
     centre: Floats
@@ -72,6 +75,9 @@ class Track:
     dark_frames: int = 0
     misses: int = 0
     calm: int = 0
+    doubted: bool = False
+    stir: float = 0
+    astray: int = 0
 
     @property
     def level(self) -> int:
@@ -91,6 +97,10 @@ class Track:
             for cells, centre, reach in zip(grid, self.centre + ahead * self.velocity, half, strict=True)
         )
         return np.outer(down, across)
+
+    def landing(self, grid: tuple[int, int]) -> Bools:
+        """The cells that it could have jumped to."""
+        return self.cells(grid, TUNING.jump * self.size)
 
     def darkness(self, grid: tuple[int, int]) -> Bools:
         """The cells that it takes in the next frame.
@@ -115,19 +125,35 @@ class Track:
         self.velocity = self.velocity * TUNING.coasting
         self.centre = self.centre + self.velocity
 
-    def choose_light(self, doubted: bool) -> None:
+    def notice_jump(self, stir: float) -> None:
+        """A doubted target whose surroundings change all at once, faster than it was going, has left its box.
+
+        The box would then only mislead the APG, so it is owed a look.
+        """
+        jumped = self.doubted and stir + self.stir > TUNING.jolt and np.abs(self.velocity).max() < 1
+        self.stir, self.astray = (
+            stir * (not jumped),
+            TUNING.astray_frames if jumped else max(self.astray - 1, 0) * self.doubted,
+        )
+        if jumped and self.dark_frames:
+            self.checks, self.dark_frames = max(self.checks, 1), TUNING.check_frames
+
+    def choose_light(self, may_check: bool) -> None:
         """Decide whether the next frame is dark."""
-        is_check = doubted and self.checks > 0 and self.dark_frames >= TUNING.check_frames
+        is_check = may_check and self.doubted and self.checks > 0 and self.dark_frames >= TUNING.check_frames
         self.checks -= is_check
         self.dark_frames = 0 if self.looks > 0 or is_check else self.dark_frames + 1
 
     def follow(self, sighting: Sighting, lit: Bools) -> None:
-        """Move to a sighting. The box grows only by what was seen in the light, never by a look at its own darkness."""
-        step = sighting.centre - self.centre
+        """Move to a sighting. The box's size goes by what was seen in the light, and not by its own darkness."""
+        step, seen = sighting.centre - self.centre, float((sighting.weights * lit).sum())
         self.velocity = (self.velocity + TUNING.velocity_gain * (step - self.velocity)) * (self.calm == 0)
-        room = (self.size.prod() + (sighting.weights * lit).sum()) / sighting.size.prod()
-        self.size = self.size + TUNING.size_gain * (sighting.size * min(float(room) ** 0.5, 1) - self.size)
-        self.unsafe = self.unsafe + TUNING.size_gain * (sighting.unsafe - self.unsafe)
+        size = sighting.size * min(float((self.size.prod() + seen) / sighting.size.prod()) ** 0.5, 1)
+        shrinking = max(seen / float(sighting.weights.sum()), TUNING.dark_shrinking)
+        self.size, self.unsafe = (
+            old + TUNING.size_gain * (new - old) * np.where(new < old, shrinking, 1)
+            for old, new in ((self.size, size), (self.unsafe, sighting.unsafe))
+        )
         self.centre = sighting.centre
 
 
@@ -151,27 +177,38 @@ class Tracks:
         return self._union(track.cells(self._grid) for track in self._tracks if not track.is_lost)
 
     @property
+    def landings(self) -> Bools:
+        """Where the targets may be that have gone astray."""
+        return self._union(track.landing(self._grid) for track in self._tracks if track.astray)
+
+    @property
     def spent(self) -> Bools:
         """Where those were that have had their looks."""
         return self._union(t.cells(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
 
-    def limits(self, upheaval: Bools) -> Ints:
-        """The finest level for each cell in the next frame. A target may have jumped onto cells in `upheaval`."""
+    def limits(self, sudden: Bools, changing: Bools) -> Ints:
+        """The finest level for each cell in the next frame.
+
+        A target may have jumped onto any cell whose change is `sudden`, and a doubted one onto any that is `changing`.
+        """
         limits = np.full(self._grid, FINEST_LEVEL)
         for track in self._tracks:
             rim = track.cells(self._grid, TUNING.guard_cells * (track.calm == 0) + np.abs(track.velocity), 1)
             limits[rim] = limits[rim].clip(0, track.level + (track.level < MEANS))  # a mere strip of a large one
-            near = track.cells(self._grid, ahead=1) | (upheaval & track.cells(self._grid, track.size))
+            landing = (sudden | (changing & track.doubted)) & track.landing(self._grid)
+            near = track.cells(self._grid, ahead=1) | landing
             limits[near] = limits[near].clip(0, track.level)
         return limits
 
-    def update(self, chances: Floats, lit: Bools, moved: Bools, sharp: Bools, empty: Bools, live: bool) -> Bools:
+    def update(
+        self, chances: Floats, lit: Bools, moved: Bools, replaced: Bools, sharp: Bools, empty: Bools, live: bool
+    ) -> Bools:
         """Take in a frame, and give the cells of the targets that are new.
 
         Args:
             chances: As for `sightings`.
             lit: The cells that got light.
-            moved: Those that changed.
+            moved, replaced: Those that changed, and those that now show something else.
             sharp: Those whose own means are known, without which the APG cannot say that a target has gone.
             empty: Those that show the remembered room, or last did before they went dark.
             live: False for photos, in which a target cannot creep unnoticed, and one look is a long one.
@@ -194,8 +231,9 @@ class Tracks:
                 track.misses = 0
             else:
                 track.miss(track.is_lost or deserted or (may_have_left and telling), was_lit and live)
-            doubted = not (sighting and sighting.chance > TUNING.sure_in_the_dark)
-            track.choose_light(doubted and live and may_have_left and telling)
+            track.doubted = not (sighting and sighting.chance > TUNING.sure_in_the_dark)
+            track.notice_jump(float(replaced[around].sum() / max((around & lit).sum(), 1)) * live)
+            track.choose_light(live and may_have_left and telling)
         self._tracks = [track for track in self._tracks if track.misses <= TUNING.forgotten_frames]
         covered = self.covered
         new = [
