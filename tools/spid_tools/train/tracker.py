@@ -49,20 +49,23 @@ class Tracker(Apg):
         features = functional.max_pool2d(functional.relu_(self.bn1(edges)), 3, 2, 1)
         return self.decide(features + self.context(context), levels)
 
-    def calibrate(self) -> None:
+    def calibrate(self, undo: bool = False) -> None:
         """Take the loss's weights out of the answers, so that they are chances again."""
-        self.get_parameter("exit.bias").data -= torch.tensor(_TYPICAL_WEIGHTS, device=self.shade.device).log()
+        weights = torch.tensor(_TYPICAL_WEIGHTS, device=self.shade.device).log()
+        self.get_parameter("exit.bias").data += weights if undo else -weights
 
-    def load_apg(self, model: bytes, inputs: dict[str, Tensor]) -> None:
-        """Start from an exported APG. Its normalisations were folded away, and are set afresh on these inputs."""
+    def load_exported(self, model: bytes, inputs: dict[str, Tensor]) -> None:
+        """Start from an APG or a tracker. The normalisations that were folded away are set afresh on these inputs."""
         stored = {
             value.name.removesuffix(".half"): torch.tensor(numpy_helper.to_array(value)).float()
             for value in onnx.load_from_string(model).graph.initializer
         }
         self.load_state_dict(stored, strict=False)
+        if "shade" in stored:
+            self.calibrate(undo=True)
         hooks, layers = [], list(self.named_modules())
         for (name, convolution), (_, norm) in pairwise(layers):
-            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            if isinstance(norm, nn.BatchNorm2d) and f"{name}.weight_bias" in stored:
                 lengths = convolution.weight.data.flatten(1).norm(dim=1).clamp(min=1e-6)
                 convolution.weight.data /= lengths[:, None, None, None]
                 norm.weight.data, norm.bias.data = lengths, stored[f"{name}.weight_bias"]

@@ -22,7 +22,7 @@ _CREDIT = (
 
 
 def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
-    """Train a tracker from the APG of the bundle in the run's folder, or else of `face`, and write them together."""
+    """Go on from the tracker, or else the APG, of the bundle in the run's folder or of `face`, and write the bundle."""
     base = run.out if (run.out / MANIFEST).exists() else bundle_folder("face")
     if not isinstance(manifest := read_manifest(base), LadderManifest) or manifest.targets != ["face"]:
         raise InputError(f"{base} is not a ladder bundle for faces; change --out")
@@ -31,9 +31,9 @@ def train_tracker(data: DataFolder, run: Run, steps: int | None) -> None:
     with run.working():
         torch.manual_seed(run.seed)
         tracker, checkpoint = Tracker().to(DEVICE), run.work / "tracker.pt"
-
         if not checkpoint.exists():
-            tracker.load_apg(models["apg"], some_inputs(people, run.geometry, np.random.default_rng(run.seed)))
+            inputs = some_inputs(people, run.geometry, np.random.default_rng(run.seed))
+            tracker.load_exported(models.get("tracker", models["apg"]), inputs)
         fit(
             tracker,
             lambda rng: tracker_lesson(tracker, people, run.geometry, rng),
