@@ -103,7 +103,8 @@ class TickLimits(Limits):
         blurred = scene.blurred | (targets.doubtful(picture.levels) & self._finder.ticks)
         filled = targets.filled | scene.filled | scene.late | ~usable
         filled |= cell_list(scene.tracks.covered if self._finder.ticks else scene.tracks.spent)
-        filled |= cell_list(scene.tracks.landings) & (picture.quiet <= TUNING.astray_frames) & ~background.showing
+        landed = geometry.around(targets.odds[..., -1] > TUNING.astray_odds, TUNING.guard_cells) & ~background.showing
+        filled |= cell_list(scene.tracks.landings) & landed & (picture.quiet <= TUNING.astray_frames)
         background.store(~held & ~blurred & ~geometry.around(filled, TUNING.guard_cells))
         picture.settle()
         late = bool((new & targets.found_late(picture.levels)).any())

@@ -189,13 +189,13 @@ class Tracks:
     def limits(self, sudden: Bools, changing: Bools) -> Ints:
         """The finest level for each cell in the next frame.
 
-        A target may have jumped onto any cell whose change is `sudden`, and a doubted one onto any that is `changing`.
+        A target may have jumped onto any cell whose change is `sudden`, and one astray onto any that is `changing`.
         """
         limits = np.full(self._grid, FINEST_LEVEL)
         for track in self._tracks:
             rim = track.cells(self._grid, TUNING.guard_cells * (track.calm == 0) + np.abs(track.velocity), 1)
             limits[rim] = limits[rim].clip(0, track.level + (track.level < MEANS))  # a mere strip of a large one
-            landing = (sudden | (changing & track.doubted)) & track.landing(self._grid)
+            landing = (sudden | (changing & (track.astray > 0))) & track.landing(self._grid)
             near = track.cells(self._grid, ahead=1) | landing
             limits[near] = limits[near].clip(0, track.level)
         return limits

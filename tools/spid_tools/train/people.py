@@ -80,7 +80,7 @@ class People:
         is_empty = bool(subject.room) or not len(subject.faces)
         if live and most and rng.random() < 0.2:
             collage.litter(one(self._houses).path)
-        if live and most and rng.random() < 0.04:  # a head alone, as in a door or behind a chair
+        if live and most and rng.random() < 0.07:  # a head alone, as in a door or behind a chair
             collage.lay(replace(one(self._portraits), bodies=_CELEBA_HEAD), (30, 110), cut_out=True)
         for _ in range(rng.integers(most // 2, most + 1) if live else most // 2):
             collage.lay(one(self._walkers if rng.random() < 0.25 else self._actors), (11, 48), cut_out=True)

@@ -82,7 +82,8 @@ class Ticks:
         rng, geometry, levels = self._rng, self._geometry, self._levels()
         dark = np.zeros(geometry.grid, bool)
         for track in self.tracks:
-            track.centre = track.centre + rng.normal(0, rng.choice([0.3, 0.7, 1.5, 3], p=[0.4, 0.33, 0.19, 0.08]), 2)
+            lag = rng.choice([0.3, 0.7, 1.5, 3, track.size.mean()], p=[0.37, 0.3, 0.18, 0.07, 0.08])
+            track.centre = track.centre + rng.normal(0, lag, 2)
             track.size = track.size * rng.lognormal(0.05, 0.17) * rng.lognormal(0, 0.08, 2)
             if rng.random() < 0.8:
                 dark |= track.darkness(geometry.grid)
