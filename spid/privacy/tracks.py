@@ -128,7 +128,7 @@ class Track:
     def notice_jump(self, stir: float) -> None:
         """A doubted target whose surroundings change all at once, faster than it was going, has left its box.
 
-        The box would then only mislead the APG, so it is owed a look.
+        The box would then only mislead the APG, so its next check is due at once.
         """
         jumped = self.doubted and stir + self.stir > TUNING.jolt and np.abs(self.velocity).max() < 1
         self.stir, self.astray = (
@@ -136,7 +136,7 @@ class Track:
             TUNING.astray_frames if jumped else max(self.astray - 1, 0) * self.doubted,
         )
         if jumped and self.dark_frames:
-            self.checks, self.dark_frames = max(self.checks, 1), TUNING.check_frames
+            self.dark_frames = TUNING.check_frames
 
     def choose_light(self, may_check: bool) -> None:
         """Decide whether the next frame is dark."""
@@ -230,10 +230,10 @@ class Tracks:
                     track.follow(sighting, lit)
                 track.misses = 0
             else:
-                track.miss(track.is_lost or deserted or (may_have_left and telling), was_lit and live)
+                track.miss(track.is_lost or (may_have_left and (deserted or telling)), was_lit and live)
             track.doubted = not (sighting and sighting.chance > TUNING.sure_in_the_dark)
             track.notice_jump(float(replaced[around].sum() / max((around & lit).sum(), 1)) * live)
-            track.choose_light(live and may_have_left and telling)
+            track.choose_light(live and may_have_left and (telling or track.astray > 0))
         self._tracks = [track for track in self._tracks if track.misses <= TUNING.forgotten_frames]
         covered = self.covered
         new = [

@@ -144,6 +144,28 @@ def test_a_face_that_jumps_is_not_measured_finely_where_it_lands(step, level):
     assert frame.mask[16 + step[1] : 40 + step[1], 40 + step[0] : 64 + step[0]].all()
 
 
+def test_a_face_that_jumps_and_is_only_suspected_stays_limited_and_filled_and_its_box_gets_a_look():
+    rig, old, new = settled(), under(24, 32, 24, 24), under(64, 32, 24, 24)
+    rig.safe[old] = 2
+    rig.tick(with_thing(8, 16, 56, 56), 20)
+    rig.sure, rig.odds[new], looked = False, np.exp(5.5), []
+    for _ in range(3):
+        frame = rig.tick(with_thing(56, 16, 40, 56))
+        assert not np.isin(rig.pitches()[new], (1, 2, 4)).any()
+        looked.append(rig.pitches()[old].all())
+    assert frame.mask[32:56, 64:88].all()
+    assert not frame.mask[64:].any(), "what else has moved is kept"
+    assert looked == [False, True, False]
+
+
+def test_a_box_hardly_shrinks_in_the_dark():
+    rig = tracked(2, side=32)
+    for x in (42, 40) * 3:
+        rig.safe = np.where(under(48, 40), 2, 5)
+        rig.tick(with_thing(x, 32, 32, 48))
+    assert not rig.pitches()[under(40, 32, 32, 32)].any()
+
+
 def test_a_patch_does_not_outlive_its_cause_even_if_the_apg_imagines_a_face_under_it():
     rig = settled()
     for x in range(8, 64, 4):
