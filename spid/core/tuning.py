@@ -40,7 +40,7 @@ class Tuning:
 
     # Turning readings into coefficients
     reference_planes: int = _tuned(8, "planes", "Between all-on references, which a moving scene changes.")
-    brief_block: int = _tuned(48, "patterns", "So few need no reference after them.")
+    brief_block: int = _tuned(48, "patterns", "In a photo, so few need no reference after them.")
     reference_change: float = _tuned(3, "white pixels", "More between two references, and motion spoilt the planes.")
     reference_sigmas: float = _tuned(5, "sigmas", "The allowance for noise in that test.")
     reference_noise: float = _tuned(0.6, "share of one reference's variance", "What interpolating two leaves.")
@@ -57,6 +57,7 @@ class Tuning:
     upheaval: float = _tuned(0.04, "share of white", "In a block's mean in one tick: something else may be there.")
     cell_sigmas: float = _tuned(3.8, "sigmas", "In a cell's planes. A false alarm costs it a little of its weight.")
     least_change: float = _tuned(0.001, "variance of plane 0", "A grey level: what lag, drift and flicker leave.")
+    hue_weight: float = _tuned(0.15, "factor on the square", "So that a hue's noise seldom passes for change.")
     movement: float = _tuned(0.05, "variance of plane 0", "Seven grey levels in a cell's mean are not a shadow's edge.")
     replacement: float = _tuned(0.15, "variance of plane 0", "Beyond, a cell's old detail does more harm than good.")
     faintest_memory: float = _tuned(0.03, "variance", "The reconstructor was not trained on noisier coefficients.")
@@ -74,7 +75,7 @@ class Tuning:
     relight_range: tuple[float, float] = _tuned((0.5, 2), "factors", "Beyond, the shadows have changed too.")
     relight_scatter: float = _tuned(0.03, "share", "Blocks that differ by more have not just been relit.")
     same_scene: float = _tuned(0.8, "correlation", "Block sums that agree less with the last are another scene.")
-    scene_quorum: int = _tuned(12, "blocks", "Fewer that change are a person, not another scene.")
+    scene_quorum: float = _tuned(0.6, "share of the blocks", "Fewer that change are a person, not another scene.")
 
     # Remembering the room
     room_match: float = _tuned(0.01, "variance of plane 0", "Three grey levels from the room are still the room.")

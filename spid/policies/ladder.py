@@ -17,7 +17,6 @@ from spid.policies.base import Develop
 from spid.policies.burst import moving_gain, plan_burst, plan_opening, refining_gain
 from spid.policies.spending import choose, least_needed, markup_for, worth_in_noise
 from spid.privacy.ladder_access import LadderAccess
-from spid.sensing.coding import CodedOrder
 from spid.sensing.orders import MEANS, Order
 from spid.sensing.picture import RunningPicture
 from spid.sensing.planes import FREQUENCIES
@@ -33,7 +32,7 @@ def _play(access: LadderAccess, plan: Callable[[int], tuple[Order, Bools]], budg
     budget = max(min(room, budget), 0)
     while True:
         order, tail = plan(budget)
-        if (patterns := sum(len(CodedOrder(order.only(part)).shapes) for part in (~tail, tail))) <= room:
+        if (patterns := sum(len(part.shapes) for part in access.coded(order, tail))) <= room:
             return access.measure(order, tail)
         budget = max(min(budget, patterns) - (patterns - room) - CELLS, 0)
 

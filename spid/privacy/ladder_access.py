@@ -88,7 +88,10 @@ class LadderAccess(Access):
     @property
     def playing(self) -> Bools | bool:
         """`[block, cell, plane]`: the coefficients whose readings are still to come."""
-        return self._playing[0][0].order.measured if self._playing else False
+        if not self._playing:
+            return False
+        order = self._playing[0][0].order
+        return order.only(self._limits.wanted(order)[:, None]).measured
 
     def sitting_out(self, order: Order, urgent: Bools | bool = False) -> Bools:
         """`[block]`: the one, if any, that should wait a round to be the mask's witness. That saves a second mask.
@@ -115,12 +118,17 @@ class LadderAccess(Access):
                 order = self._checked(order)
                 if any_of(order.cells & any_of(order.cells != usable)[:, None]).any():
                     self._refuse("part of a block in the look, whose mask is not its to choose")
-                self._check_room(len(CodedOrder(order).shapes) + self.geometry.blocks)
+                self._check_room(len(CodedOrder(order, tick=True).shapes) + self.geometry.blocks)
                 limits.note_shown(order, ())
                 harmless = ~any_of(order.cells) | (order.levels <= safe_levels(limits.risk).min(axis=1))
             seen = look(self._mask, usable, limits.needed, order, harmless)
             self._playing = seen.playing
             limits.begin(self._scene.compare(seen.sums, seen.seen), seen.sums, seen.seen)
+
+    def coded(self, order: Order, tail: Bools | bool) -> tuple[CodedOrder, CodedOrder]:
+        """The patterns that `measure` would play: before the tail, and in it."""
+        lead, rest = (CodedOrder(order.only(part), self.is_tick) for part in (~np.asarray(tail, bool), tail))
+        return lead, rest
 
     def measure(self, order: Order, tail: Bools | bool = False) -> None:
         """Play one round, and set new limits by what it finds. The `tail`, `[block, plane]`, plays on meanwhile.
@@ -131,7 +139,7 @@ class LadderAccess(Access):
         self.look()
         with self._latch:
             order = self._checked(order)
-            parts = CodedOrder(order.only(~np.asarray(tail, bool))), CodedOrder(order.only(tail))
+            parts = self.coded(order, tail)
             self._check_room(count := sum(len(part.shapes) for part in parts))
             started = self._start(order, *parts) if count else []
             due, self._playing = self._playing + started[:1], started[1:]

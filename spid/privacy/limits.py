@@ -68,6 +68,10 @@ class Limits(ABC):
         """Count an order, which plays in these parts, as known to an attacker whatever becomes of its readings."""
         self._scene.shown = self._scene.shown.clip(order.cells * order.levels[:, None])
 
+    def wanted(self, order: Order) -> Bools:
+        """`[block]`: those of an order that is playing whose readings will be taken in."""
+        return any_of(order.cells)
+
     @abstractmethod
     def absorb(self, coded: CodedOrder, readings: Readings) -> None:
         """Take in the readings of a part."""

@@ -34,7 +34,7 @@ def look(
         return Look(mask.survey(), seen, [])
     seen &= ~mask.sitting_out(usable, seen + (order.patterns if order else 0), needed)
     blocks = np.flatnonzero(seen)
-    after = [coded] if order and len((coded := CodedOrder(order.only(seen[:, None]))).shapes) else []
+    after = [coded] if order and len((coded := CodedOrder(order.only(seen[:, None]), tick=True)).shapes) else []
     shapes = np.concatenate([np.full_like(blocks, ALL_ON), *(coded.shapes for coded in after)])
     places = np.concatenate([blocks, *(coded.blocks for coded in after)])
     first, rest = mask.start(usable & seen[:, None], shapes, places, len(blocks), harmless)

@@ -25,7 +25,7 @@ class SceneMemory:
         targets: The APGs' last answer.
         earned: The finest level that the APGs have cleared for what each cell showed when it was last measured.
         shown: The finest level that has been shown on what each cell shows, in any frame.
-        unseen: The blocks, `[block]`, that the last look for change left out.
+        unseen, sudden: The blocks, `[block]`, that the last look for change left out, and those that it found upset.
         late, filled, blurred: What a finished frame has hidden. It stays so until the cell shows something else.
     """
 
@@ -35,6 +35,7 @@ class SceneMemory:
         self.background = Background(self.picture, geometry)
         self.earned: Ints = np.zeros(cells, int)
         self.unseen, self._climbed = np.ones(geometry.blocks, bool), False
+        self.sudden = ~self.unseen
         self.forget_targets()
 
     def forget_targets(self) -> None:

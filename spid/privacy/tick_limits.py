@@ -10,7 +10,7 @@ from spid.privacy.limits import Limits, Outcome
 from spid.privacy.scene import SceneMemory
 from spid.privacy.targets import Finder, context_input
 from spid.sensing.coding import CodedOrder
-from spid.sensing.orders import MEANS
+from spid.sensing.orders import MEANS, Order
 from spid.sensing.picture import BlockChange, RunningPicture
 
 
@@ -33,7 +33,7 @@ class TickLimits(Limits):
         self._read = np.full(scene.earned.shape, -1)  # the level of each cell's readings in this tick
         self._moving = self.measured.quiet <= TUNING.moving_ticks
         self._near = self._geometry.around(self._moving, TUNING.moving_reach)
-        self._set_limits(np.zeros(self._geometry.blocks, bool), np.full(self._geometry.blocks, FINEST_LEVEL))
+        self._set_limits(scene.sudden, np.full(self._geometry.blocks, FINEST_LEVEL))
         self.finest *= any_of(self._near)[:, None]  # until the look, anything may have come onto the other blocks
 
     @property
@@ -49,7 +49,7 @@ class TickLimits(Limits):
         wide = geometry.beside(geometry.count_beside(new) >= TUNING.wide_blocks) & change.changed
         if not change.same_scene or change.upheaval.mean() > 1 / 2:
             wide = np.ones_like(wide)
-        sudden = change.upheaval | (change.changed & ~any_of(self._near))
+        self._scene.sudden = sudden = change.upheaval | (change.changed & ~any_of(self._near))
         self._set_limits(sudden, np.select([wide, new, change.stirred], [0, 1, MEANS + 1], FINEST_LEVEL))
         pooled = picture.usable & (self.finest == 0) & ((change.stirred | wide) & seen)[:, None]
         picture.replace(pooled & (picture.levels > 0), sums)
@@ -77,10 +77,12 @@ class TickLimits(Limits):
         self.risk = (safe[..., None] <= np.arange(FINEST_LEVEL)).astype(np.float32)
         self.finest = in_whole_pools(np.minimum(earned, safe), usable)
 
+    def wanted(self, order: Order) -> Bools:
+        """Not those whose limits the look has lowered since they were ordered."""
+        return ~any_of(order.cells & (self.finest < order.levels[:, None]))
+
     def absorb(self, coded: CodedOrder, readings: Readings) -> None:
-        """A block whose limits the look has lowered since it was ordered is left out."""
-        wanted = ~any_of(coded.order.cells & (self.finest < coded.order.levels[:, None]))
-        order, values, variance = coded.decode(readings, wanted)
+        order, values, variance = coded.decode(readings, self.wanted(coded.order))
         self.measured.absorb(order, values, variance)
         read: Ints = np.where(order.only(order.levels[:, None] > 0).cells, order.reached[:, None], -1)
         self._read = self._read.clip(read)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spid.core.arrays import Bools, Floats
-from spid.core.geometry import Geometry, luma_of
+from spid.core.geometry import Geometry
 from spid.core.tuning import TUNING
 from spid.sensing.orders import MEANS
 from spid.sensing.picture import RunningPicture, change_between
@@ -49,7 +49,7 @@ class Background:
         cells = measured & self.remembered & ~self.showing & (picture.levels >= MEANS)
         own, theirs = picture.precision[cells], self._precision[cells]
         compared, variance = (own > 0) & (theirs > 0), 1 / np.maximum(own, 1e-3) + 1 / np.maximum(theirs, 1e-3)
-        difference = luma_of(picture.coefficients[:, cells] - self._coefficients[:, cells])
+        difference = picture.coefficients[:, cells] - self._coefficients[:, cells]
         (matching := np.zeros_like(cells))[cells] = change_between(difference, variance, compared) < TUNING.room_match
         # A mean alone may agree by chance, but not a whole neighbourhood's.
         doubted = self._geometry.around(picture.usable & ~matching & ~self.showing, 1)

@@ -29,16 +29,17 @@ class CodedOrder:
     """An order as patterns, block by block.
 
     Mirrors give 0 and 1, so a reading `r` of a ±1 function stands for `2 r` less the all-on reading under the same
-    mask. Those references are set among the patterns, and interpolated.
+    mask. Those references are set among the patterns, and interpolated. In a `tick` every block ends with one,
+    which tells whether it kept still.
     """
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: Order, tick: bool = False) -> None:
         self.order = order
         self._blocks, self._planes = np.nonzero(order.planes)
         self._codes = order.codes[self._blocks]
         rank = (order.planes.cumsum(axis=1) - 1)[self._blocks, self._planes]
         last = rank == order.planes.sum(axis=1)[self._blocks] - 1
-        last &= (rank + 1) * self._codes.sum(axis=1) > TUNING.brief_block
+        last &= tick | ((rank + 1) * self._codes.sum(axis=1) > TUNING.brief_block)
         # Each plane is a row of a reference, its codes, and a reference. Plane 0's first code is one itself.
         before = (rank % TUNING.reference_planes == 0) & (self._planes > 0)
         self._used = np.column_stack([before, self._codes, last])

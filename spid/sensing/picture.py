@@ -22,8 +22,12 @@ _NEVER = 1 << 20  # ticks ago
 
 
 def change_between(difference: Floats, variance: Floats, compared: Bools) -> Floats:
-    """How much each cell has changed, or 0 if noise explains the differences in its planes, `[..., plane]`."""
-    squares, variance = np.square(difference) * compared, variance + np.float32(TUNING.least_change)
+    """How much each cell has changed, or 0 if noise explains the differences, `[channel, ..., plane]`.
+
+    Hues count too, for a coat can be as bright as the wall.
+    """
+    hues = np.square(difference - (luma := luma_of(difference))).max(axis=0) * np.float32(TUNING.hue_weight)
+    squares, variance = np.maximum(np.square(luma), hues) * compared, variance + np.float32(TUNING.least_change)
     surprise, count = squares / variance, compared.sum(axis=-1)
     limit = TUNING.cell_sigmas**2
     significant = (surprise[..., 0] > limit) | (surprise.sum(axis=-1) > count + np.sqrt(limit * 2 * count) + limit / 2)
@@ -131,7 +135,8 @@ class RunningPicture(Coefficients):
         self.quiet[pooled & changed[:, None]] = 0
         both = new.mean(axis=0)[compared], old.mean(axis=0)[compared]
         a, b = (own - own.sum() / max(len(own), 1) for own in both)
-        same = changed.sum() < TUNING.scene_quorum or a @ b > TUNING.same_scene * np.sqrt((a @ a) * (b @ b))
+        few = changed.sum() <= TUNING.scene_quorum * compared.sum()
+        same = few or a @ b > TUNING.same_scene * np.sqrt((a @ a) * (b @ b))
         upheaval = changed & (step > TUNING.upheaval * CELL * self.usable.sum(axis=1))
         return BlockChange(stirred, changed, upheaval, bool(same), factors)
 
@@ -169,8 +174,8 @@ class RunningPicture(Coefficients):
         old = (self.coefficients[..., 0] * cells).reshape(len(values), -1, 4, 4).sum(axis=-1)
         (sums := old.copy())[:, blocks] = values
         change = np.zeros(old.shape[1:], np.float32)
-        step = luma_of(sums - old)[blocks, :, None]
-        change[blocks] = change_between(step / 2, variance[:, None, None] / 2, np.ones_like(step, bool))
+        step = (sums - old)[:, blocks, :, None]
+        change[blocks] = change_between(step / 2, variance[:, None, None] / 2, np.ones_like(step[0], bool))
         change = change.repeat(4, axis=1) * (self.levels > 0) / 4
         self._forget(cells & (change > 0))
         pooled = cells & (self.levels < MEANS)
@@ -184,7 +189,7 @@ class RunningPicture(Coefficients):
         known, variance = precision > 0, 1 / np.maximum(precision, np.float32(1e-10))
         compared = shown & known
         noise = np.where(compared, variance + 1 / np.maximum(added, np.float32(1e-10)), np.float32(1))
-        change = change_between(luma_of(new - old), noise, compared)
+        change = change_between(new - old, noise, compared)
         ageing = CHANGE_SPECTRUM + np.square(luma_of(old)) * (np.arange(PLANES) > 0) / np.float32(TUNING.replacement)
         variance += change[..., None] * ageing
         kept = known & (change < TUNING.replacement)[..., None] & ~(shown & self.due[blocks])
