@@ -61,12 +61,12 @@ class TickLimits(Limits):
     def _set_limits(self, sudden: Bools, arrivals: Ints) -> None:
         """`arrivals`, `[block]`, is the level for whatever may have come onto each block from nowhere."""
         scene, geometry, usable = self._scene, self._geometry, self.measured.usable
+        self._expected = changing = self._near | (arrivals[:, None] < FINEST_LEVEL) | (not self._finder.hides)
         if not self._finder.hides:
             self.risk, self.finest = scene.targets.hold, FINEST_LEVEL * usable
             return
         safe, moving = scene.targets.safe_levels, self._moving
         carried = geometry.highest(scene.earned * (moving & usable), TUNING.moving_reach + 1)
-        changing = self._near | (arrivals[:, None] < FINEST_LEVEL)
         follows = changing & (carried > 0) & (arrivals[:, None] > 0)
         earned: Ints = scene.earned.clip(0, arrivals[:, None])
         earned[follows] = carried[follows].clip(0, TUNING.moving_level)
@@ -85,7 +85,11 @@ class TickLimits(Limits):
         order, values, variance = coded.decode(readings, self.wanted(coded.order))
         self.measured.absorb(order, values, variance)
         read: Ints = np.where(order.only(order.levels[:, None] > 0).cells, order.reached[:, None], -1)
-        self._read = self._read.clip(read)
+        # What came from nowhere since the look has not earned the detail that was meant for the room.
+        intruding = (self.measured.quiet == 0) & ~self._expected & (read >= 0)
+        self.measured.keep_means(intruding)
+        self._scene.earned[intruding] = self._scene.earned[intruding].clip(0, MEANS)
+        self._read = np.where(intruding, MEANS - 1, self._read.clip(read))
 
     def finish(self) -> Outcome:
         scene, picture, geometry = self._scene, self.measured, self._geometry

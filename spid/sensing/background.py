@@ -53,7 +53,7 @@ class Background:
         (matching := np.zeros_like(cells))[cells] = change_between(difference, variance, compared) < TUNING.room_match
         # A mean alone may agree by chance, but not a whole neighbourhood's.
         doubted = self._geometry.around(picture.usable & ~matching & ~self.showing, 1)
-        cells = matching & ((picture.levels > MEANS) | ~doubted)
+        cells = matching & ((np.minimum(picture.levels, self._levels) > MEANS) | ~doubted)
         picture.coefficients[:, cells], picture.precision[cells] = self._coefficients[:, cells], self._precision[cells]
         picture.expires_s[cells], picture.levels[cells] = self._expires_s[cells], self._levels[cells]
         picture.expire()
@@ -65,7 +65,7 @@ class Background:
         picture = self._picture
         self._still = np.where((picture.quiet == 0) | ~picture.usable, 0, self._still + 1)
         settled = self.showing | (self._still > np.maximum(self._tenure, TUNING.moving_ticks))
-        cells = allowed & settled & (picture.levels > MEANS)
+        cells = allowed & settled & (picture.levels >= MEANS)
         self._coefficients[:, cells], self._precision[cells] = picture.coefficients[:, cells], picture.precision[cells]
         self._expires_s[cells], self._levels[cells] = picture.expires_s[cells], picture.levels[cells]
         self._tenure[cells] = np.maximum(self._tenure, self._still.clip(0, TUNING.longest_tenure))[cells]

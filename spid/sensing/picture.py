@@ -105,6 +105,11 @@ class RunningPicture(Coefficients):
         self._forget(cells)
         self._share((self.coefficients[..., 0] * self.usable).sum(axis=-1), CELLS, cells & self.usable)
 
+    def keep_means(self, cells: Bools) -> None:
+        """Keep no more of these cells than their own means."""
+        self.levels[cells] = self.levels[cells].clip(0, MEANS)
+        self.precision[cells, 1:] = self.coefficients[:, cells, 1:] = 0
+
     def _forget(self, cells: Bools) -> None:
         self.levels[cells] = self.precision[cells] = self.coefficients[:, cells, 1:] = 0
         self.stale[cells] = TUNING.most_stale

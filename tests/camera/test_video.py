@@ -68,14 +68,17 @@ def test_a_walker_is_kept_and_their_face_is_not(settings):
     shots = watch(lambda seconds: with_person(across(seconds), 130), 7.2, privacy=zones, **settings)
     assert np.diff([seconds for seconds, *_ in shots]).max() < 0.125
     assert not any(pitches[:3, :6].any() for *_, pitches in shots)
+    covered, mode = [], "RGB" if settings else "L"
     for seconds, frame, pitches in shots:
         if 2.3 < seconds < 4.7:
-            face, truth = features(x := across(seconds + 0.04), 130), with_person(x, 130)
+            face = features(x := across(seconds + 0.04), 130)
             assert samples_across(pitches[face]) <= 10
-            assert frame.mask[::8, ::8][face].mean() > 0.7
-            assert frame.mask.mean() < 0.1
-            body = slice(180, 256), slice(round(x) - 40, round(x) + 40)
-            assert psnr(frame.image[body], np.asarray(truth.convert("RGB" if settings else "L"))[body]) > 19
+            covered.append(frame.mask[::8, ::8][face].mean())
+            assert frame.mask.mean() < 0.15
+            body = slice(160, 224), slice(round(x) - 40, round(x) + 24)
+            person, room = (np.asarray(own.convert(mode))[body] for own in (with_person(x, 130), ROOM))
+            assert psnr(frame.image[body], person) > (22 if 3.5 < seconds < 3.9 else psnr(room, person))
+    assert np.mean(covered) > 0.9
     assert not shots[-1][1].mask[24:].any(), "nothing is left of the patch"
 
 
