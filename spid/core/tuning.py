@@ -101,7 +101,7 @@ class Tuning:
     )
     following_chance: float = _tuned(0.25, "probability", "In the dark the APG has only the surroundings to go by.")
     patch_share: float = _tuned(0.4, "share of the likeliest cell's chance", "Where a target's patch ends.")
-    box_growth: float = _tuned(0.12, "share of the size, a side", "A face's rim and hairline tell who it is too.")
+    box_growth: float = _tuned(0.15, "share of the size, a side", "A face's rim and hairline tell who it is too.")
     speed_margin: float = _tuned(0.3, "share of a frame's step", "How far off the next place may be.")
     guard_cells: int = _tuned(1, "cells", "Around a moving target, nothing is measured more finely than it may be.")
     track_reach: float = _tuned(2.5, "cells", "Beyond its own box, how far a target may be from where it was expected.")

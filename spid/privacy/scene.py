@@ -82,6 +82,12 @@ class SceneMemory:
         self.shown[cells] = self._reached[cells] = self._held_frames[cells] = 0
         self.late[cells] = self.filled[cells] = self.blurred[cells] = False
 
+    def start_over(self, cells: Bools) -> None:
+        """Something else may have come onto these cells. It gets no more than their means until it has earned more."""
+        self.picture.keep_means(cells)
+        for levels in (self.earned, self._reached):
+            levels[cells] = levels[cells].clip(0, MEANS)
+
     def ceilings(self, moving: Bools | bool, sudden: Bools | bool = False, changing: Bools | bool = False) -> Ints:
         """The finest levels that earlier frames allow.
 

@@ -61,7 +61,7 @@ class TickLimits(Limits):
     def _set_limits(self, sudden: Bools, arrivals: Ints) -> None:
         """`arrivals`, `[block]`, is the level for whatever may have come onto each block from nowhere."""
         scene, geometry, usable = self._scene, self._geometry, self.measured.usable
-        self._expected = changing = self._near | (arrivals[:, None] < FINEST_LEVEL) | (not self._finder.hides)
+        self._expected = changing = self._near | (arrivals[:, None] < FINEST_LEVEL)
         if not self._finder.hides:
             self.risk, self.finest = scene.targets.hold, FINEST_LEVEL * usable
             return
@@ -87,8 +87,8 @@ class TickLimits(Limits):
         read: Ints = np.where(order.only(order.levels[:, None] > 0).cells, order.reached[:, None], -1)
         # What came from nowhere since the look has not earned the detail that was meant for the room.
         intruding = (self.measured.quiet == 0) & ~self._expected & (read >= 0)
-        self.measured.keep_means(intruding)
-        self._scene.earned[intruding] = self._scene.earned[intruding].clip(0, MEANS)
+        intruding &= self._finder.ticks and self._finder.hides
+        self._scene.start_over(intruding)
         self._read = np.where(intruding, MEANS - 1, self._read.clip(read))
 
     def finish(self) -> Outcome:
@@ -105,12 +105,14 @@ class TickLimits(Limits):
         earned: Ints = (scene.earned * ~(moved & (self._read >= 0))).clip(self._read + 1)
         earned = earned.clip((picture.levels + 1) * (picture.quiet > TUNING.moving_ticks))
         scene.earned = np.where(usable, earned, MEANS).clip(0, FINEST_LEVEL)
+        # Skin can pass for the wall that it covers, so near a target that has jumped a doubt counts as a change.
+        suspect = geometry.around(targets.odds[..., -1] > TUNING.astray_odds, TUNING.guard_cells)
+        landed = cell_list(scene.tracks.landings) & suspect & usable
+        scene.start_over(landed)
         held = scene.hold(1)
         blurred = scene.blurred | (targets.doubtful(picture.levels) & self._finder.ticks)
-        filled = targets.filled | scene.filled | scene.late | ~usable
+        filled = targets.filled | scene.filled | scene.late | landed | ~usable
         filled |= cell_list(scene.tracks.covered if self._finder.ticks else scene.tracks.spent)
-        landed = geometry.around(targets.odds[..., -1] > TUNING.astray_odds, TUNING.guard_cells) & ~background.showing
-        filled |= cell_list(scene.tracks.landings) & landed & (picture.quiet <= TUNING.astray_frames)
         background.store(~held & ~blurred & ~geometry.around(filled, TUNING.guard_cells))
         picture.settle()
         late = bool((new & targets.found_late(picture.levels)).any())

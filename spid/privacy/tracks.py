@@ -125,12 +125,12 @@ class Track:
         self.velocity = self.velocity * TUNING.coasting
         self.centre = self.centre + self.velocity
 
-    def notice_jump(self, stir: float) -> None:
-        """A doubted target whose surroundings change all at once, faster than it was going, has left its box.
+    def notice_jump(self, stir: float, was_slow: bool) -> None:
+        """A doubted target whose surroundings change all at once, although it was slow, has left its box.
 
         The box would then only mislead the APG, so its next check is due at once.
         """
-        jumped = self.doubted and stir + self.stir > TUNING.jolt and np.abs(self.velocity).max() < 1
+        jumped = self.doubted and stir + self.stir > TUNING.jolt and was_slow
         self.stir, self.astray = (
             stir * (not jumped),
             TUNING.astray_frames if jumped else max(self.astray - 1, 0) * self.doubted,
@@ -193,7 +193,8 @@ class Tracks:
         """
         limits = np.full(self._grid, FINEST_LEVEL)
         for track in self._tracks:
-            rim = track.cells(self._grid, TUNING.guard_cells * (track.calm == 0) + np.abs(track.velocity), 1)
+            unsure = track.calm == 0 or track.level <= MEANS  # in the dark a large one's box is often a cell off
+            rim = track.cells(self._grid, TUNING.guard_cells * unsure + np.abs(track.velocity), 1)
             limits[rim] = limits[rim].clip(0, track.level + (track.level < MEANS))  # a mere strip of a large one
             landing = (sudden | (changing & (track.astray > 0))) & track.landing(self._grid)
             near = track.cells(self._grid, ahead=1) | landing
@@ -217,7 +218,7 @@ class Tracks:
         for track in self._tracks:
             around = track.cells(self._grid, TUNING.guard_cells + 1)
             track.calm = 0 if (moved & around).any() else track.calm + 1
-            was_lit = not track.dark_frames or track.is_lost
+            was_lit, was_slow = not track.dark_frames or track.is_lost, bool(np.abs(track.velocity).max() < 1)
             if was_lit:
                 still, moving = (1, TUNING.moving_look) if live else (0, TUNING.track_looks)
                 track.looks -= still if track.calm else moving
@@ -232,7 +233,7 @@ class Tracks:
             else:
                 track.miss(track.is_lost or (may_have_left and (deserted or telling)), was_lit and live)
             track.doubted = not (sighting and sighting.chance > TUNING.sure_in_the_dark)
-            track.notice_jump(float(replaced[around].sum() / max((around & lit).sum(), 1)) * live)
+            track.notice_jump(float(replaced[around].sum() / max((around & lit).sum(), 1)) * live, was_slow)
             track.choose_light(live and may_have_left and (telling or track.astray > 0))
         self._tracks = [track for track in self._tracks if track.misses <= TUNING.forgotten_frames]
         covered = self.covered

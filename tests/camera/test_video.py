@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from spid.core.clock import VirtualClock
 from spid.core.config import load_config
-from spid.core.geometry import SQUARE
+from spid.core.geometry import SQUARE, enlarge, shrink
 from spid.sim.cutouts import ASTRONAUT
 from spid.sim.evidence.gathering import PitchRecord
 from spid.sim.scenes import Animation, as_picture
@@ -59,6 +59,11 @@ def samples_across(pitches, face=32):
     return face / np.median(np.where(pitches == 0, np.inf, pitches))
 
 
+def detail(picture):
+    """What the cells' means do not show."""
+    return picture - enlarge(shrink(picture.astype(float), 8), 8)
+
+
 @pytest.mark.parametrize("settings", [{}, {"colour": True, "model": "face+plate"}])
 def test_a_walker_is_kept_and_their_face_is_not(settings):
     def across(seconds):
@@ -68,7 +73,7 @@ def test_a_walker_is_kept_and_their_face_is_not(settings):
     shots = watch(lambda seconds: with_person(across(seconds), 130), 7.2, privacy=zones, **settings)
     assert np.diff([seconds for seconds, *_ in shots]).max() < 0.125
     assert not any(pitches[:3, :6].any() for *_, pitches in shots)
-    covered, mode = [], "RGB" if settings else "L"
+    covered, gains, mode = [], [], "RGB" if settings else "L"
     for seconds, frame, pitches in shots:
         if 2.3 < seconds < 4.7:
             face = features(x := across(seconds + 0.04), 130)
@@ -77,8 +82,9 @@ def test_a_walker_is_kept_and_their_face_is_not(settings):
             assert frame.mask.mean() < 0.15
             body = slice(160, 224), slice(round(x) - 40, round(x) + 24)
             person, room = (np.asarray(own.convert(mode))[body] for own in (with_person(x, 130), ROOM))
-            assert psnr(frame.image[body], person) > (22 if 3.5 < seconds < 3.9 else psnr(room, person))
+            gains.append(psnr(frame.image[body], person) - psnr(room, person))
     assert np.mean(covered) > 0.9
+    assert np.mean(gains) > 5, "the body is far more like the truth than the empty room is"
     assert not shots[-1][1].mask[24:].any(), "nothing is left of the patch"
 
 
@@ -88,9 +94,13 @@ def test_a_head_that_jumps_is_never_shown():
 
     wall = Image.new("RGB", SQUARE.shape, (170, 170, 170))
     for seconds, frame, pitches in watch(lambda seconds: with_person(128, down(seconds), 60, wall, True), 4):
-        for y in {down(seconds), down(seconds + frame.header["duration_s"])}:
-            face = features(128, y, 60)
-            assert samples_across(pitches[face], 60) <= 10 or frame.mask[::8, ::8][face].all(), seconds
+        places = {down(seconds), down(seconds + frame.header["duration_s"])}
+        for y in places:
+            # Nothing can foresee a jump in the middle of a tick, but what that tick caught is not published.
+            assert len(places) > 1 or samples_across(pitches[features(128, y, 60)], 60) <= 10, seconds
+            truth = np.asarray(with_person(128, y, 60, wall, True).convert("L"))
+            true, shown = (detail(own)[y - 15 : y + 30, 108:148] for own in (truth, frame.image))
+            assert (true * shown).sum() < 0.1 * (true * true).sum(), seconds
 
 
 def test_things_that_move_are_not_masked():
