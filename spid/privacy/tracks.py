@@ -233,7 +233,7 @@ class Tracks:
             else:
                 track.miss(track.is_lost or (may_have_left and (deserted or telling)), was_lit and live)
             track.doubted = not (sighting and sighting.chance > TUNING.sure_in_the_dark)
-            track.notice_jump(float(replaced[around].sum() / max((around & lit).sum(), 1)) * live, was_slow)
+            track.notice_jump(float(replaced[around].sum() / (around & lit).sum().clip(1)) * live, was_slow)
             track.choose_light(live and may_have_left and (telling or track.astray > 0))
         self._tracks = [track for track in self._tracks if track.misses <= TUNING.forgotten_frames]
         covered = self.covered

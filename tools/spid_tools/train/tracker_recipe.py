@@ -13,7 +13,7 @@ from spid_tools.train.people import People
 from spid_tools.train.recipe import Run
 from spid_tools.train.tracker import Tracker, some_inputs, tracker_lesson
 
-_STEPS = 7000
+_STEPS = 3000
 _THRESHOLDS = Thresholds(hold=(0.25, 0.2, 0.2, 0.1, 0.1), fill=0.8, late=0.8, blur=0.15, core=0.6, rim=12)
 _CREDIT = (
     "WIDER FACE, CelebA, FairFace, houses, and model-labelled photos of actions, things and rooms. Most of these "
