@@ -4,6 +4,8 @@ BIN = $(VENV)/bin
 # uv finds the Python that .python-version names, or downloads it. Without a uv on the path, one is put in .uv.
 UV := $(shell uv --version >/dev/null 2>&1 && command -v uv || echo "$(CURDIR)/.uv/bin/uv")
 INSTALL = "$(UV)" pip install --quiet --python $(BIN)/python --upgrade --editable
+# Without their cached bytecode, the tests' many processes would each compile the libraries again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint types types-win32 uv
 
@@ -11,7 +13,7 @@ demo: $(VENV)/.base
 	$(BIN)/spid demo $(ARGS)
 
 test: $(VENV)/.dev
-	UV="$(UV)" $(BIN)/pytest -n 2 $(ARGS)
+	UV="$(UV)" OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 $(ARGS)
 
 lint: $(VENV)/.train
 	$(BIN)/ruff check .
@@ -22,8 +24,9 @@ lint: $(VENV)/.train
 types: $(VENV)/.train
 	$(BIN)/mypy
 
+# Only what differs on Windows, since PyTorch's types take minutes.
 types-win32: $(VENV)/.train
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --exclude soak
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 spid/service spid/client spid/camera spid/core drivers/spid_drivers
 
 # From another folder, since pyenv's python3 refuses to start beside a .python-version that it lacks.
 # The uv program needs no Python, so an old python3 may fetch it too.

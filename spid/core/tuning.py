@@ -75,7 +75,8 @@ class Tuning:
     relight_range: tuple[float, float] = _tuned((0.5, 2), "factors", "Beyond, the shadows have changed too.")
     relight_scatter: float = _tuned(0.03, "share", "Blocks that differ by more have not just been relit.")
     same_scene: float = _tuned(0.8, "correlation", "Block sums that agree less with the last are another scene.")
-    scene_quorum: float = _tuned(0.6, "share of the blocks", "Fewer that change are a person, not another scene.")
+    scene_share: float = _tuned(0.6, "share of the blocks", "Fewer that change are a person, not another scene.")
+    scene_quorum: int = _tuned(12, "blocks", "Fewer that change say too little about the scene.")
 
     # Remembering the room
     room_match: float = _tuned(0.01, "variance of plane 0", "Three grey levels from the room are still the room.")
@@ -101,7 +102,11 @@ class Tuning:
     )
     following_chance: float = _tuned(0.25, "probability", "In the dark the APG has only the surroundings to go by.")
     patch_share: float = _tuned(0.4, "share of the likeliest cell's chance", "Where a target's patch ends.")
-    box_growth: float = _tuned(0.15, "share of the size, a side", "A face's rim and hairline tell who it is too.")
+    box_growth: tuple[float, ...] = _tuned(
+        (0.15, 0.15, 0.15, 0.1, 0.1),
+        "shares of the size a side, by safe level",
+        "A large face's rim tells who it is too.",
+    )
     speed_margin: float = _tuned(0.3, "share of a frame's step", "How far off the next place may be.")
     guard_cells: int = _tuned(1, "cells", "Around a moving target, nothing is measured more finely than it may be.")
     track_reach: float = _tuned(2.5, "cells", "Beyond its own box, how far a target may be from where it was expected.")

@@ -91,7 +91,7 @@ class Track:
 
     def cells(self, grid: tuple[int, int], margin: Floats | float = 0, ahead: float = 0, pool: int = 1) -> Bools:
         """The map of its box, so many frames `ahead`, in whole squares of `pool` cells."""
-        half = np.maximum(self.size * (0.5 + TUNING.box_growth) + margin, pool * 0.75)
+        half = np.maximum(self.size * (0.5 + TUNING.box_growth[self.level]) + margin, pool * 0.75)
         down, across = (
             np.abs((np.arange(cells) // pool + 0.5) * pool - centre) <= reach
             for cells, centre, reach in zip(grid, self.centre + ahead * self.velocity, half, strict=True)
@@ -126,11 +126,11 @@ class Track:
         self.centre = self.centre + self.velocity
 
     def notice_jump(self, stir: float, was_slow: bool) -> None:
-        """A doubted target whose surroundings change all at once, although it was slow, has left its box.
+        """A large, doubted target whose surroundings change all at once, although it was slow, has left its box.
 
         The box would then only mislead the APG, so its next check is due at once.
         """
-        jumped = self.doubted and stir + self.stir > TUNING.jolt and was_slow
+        jumped = self.level <= MEANS and self.doubted and stir + self.stir > TUNING.jolt and was_slow
         self.stir, self.astray = (
             stir * (not jumped),
             TUNING.astray_frames if jumped else max(self.astray - 1, 0) * self.doubted,

@@ -140,7 +140,7 @@ class RunningPicture(Coefficients):
         self.quiet[pooled & changed[:, None]] = 0
         both = new.mean(axis=0)[compared], old.mean(axis=0)[compared]
         a, b = (own - own.sum() / max(len(own), 1) for own in both)
-        few = changed.sum() <= TUNING.scene_quorum * compared.sum()
+        few = changed.sum() < max(TUNING.scene_quorum, TUNING.scene_share * compared.sum())
         same = few or a @ b > TUNING.same_scene * np.sqrt((a @ a) * (b @ b))
         upheaval = changed & (step > TUNING.upheaval * CELL * self.usable.sum(axis=1))
         return BlockChange(stirred, changed, upheaval, bool(same), factors)

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from echoed import Echoed
 from helpers import ASTRONAUT, COFFEE, ROCKET, needs_extras, offline_camera
 from PIL import Image
 
@@ -124,21 +125,6 @@ def test_scenes_go_on_by_their_own_answers_in_other_processes_too(mocker):
     assert second == pytest.approx(first[:, [0, 0]])
     assert not third[:, 1].any()
     assert len({*first[:, 0], *third[:, 0]}) == 16
-
-
-class Echoed:
-    """An episode of two steps, whose inputs are its name and the last answer."""
-
-    labels, weights = np.zeros((5, 32, 32)), np.ones((32, 32))
-
-    def __init__(self, rng):
-        self._name, self._answer, self.is_over = rng.random(), 0, False
-
-    def inputs(self):
-        return {"name": np.full((1, 1, 1), self._name), "answer": np.full((1, 1, 1), self._answer)}
-
-    def advance(self, chances):
-        self._answer, self.is_over = chances.mean(), True
 
 
 def test_the_recipe_adds_a_tracker_that_ticks_use_and_photos_do_not(tmp_path, labelled, mocker):
