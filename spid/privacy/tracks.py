@@ -128,7 +128,7 @@ class Track:
     def notice_jump(self, stir: float, was_slow: bool) -> None:
         """A large, doubted target whose surroundings change all at once, although it was slow, has left its box.
 
-        The box would then only mislead the APG, so its next check is due at once.
+        The box would then only mislead the APG, so it is owed a look.
         """
         jumped = self.level <= MEANS and self.doubted and stir + self.stir > TUNING.jolt and was_slow
         self.stir, self.astray = (
@@ -136,7 +136,7 @@ class Track:
             TUNING.astray_frames if jumped else max(self.astray - 1, 0) * self.doubted,
         )
         if jumped and self.dark_frames:
-            self.dark_frames = TUNING.check_frames
+            self.checks, self.dark_frames = max(self.checks, 1), TUNING.check_frames
 
     def choose_light(self, may_check: bool) -> None:
         """Decide whether the next frame is dark."""

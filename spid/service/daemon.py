@@ -278,7 +278,7 @@ class Daemon:
             "zones": len(config.privacy.zones),
             "strictness": config.privacy.strictness,
             "late_targets": camera.late_targets,
-            "pattern_us": camera.calibration.timing.pattern_us,
+            "pattern_us": camera.devices.timing.pattern_us,
             "hardware_mask": camera.devices.dmd.has_mask,
             "temperatures_c": camera.devices.dmd.temperatures_c,
         }

@@ -47,7 +47,7 @@ def test_bench_times_the_demos_ticks_beside_the_papers_method(mocker, stand_in):
     mocker.patch("spid_tools.bench.paper.paper_bundle", return_value=())
     mocker.patch("spid_tools.bench.paper.write_bundle")
     mocker.patch("spid_tools.bench.report._every_interface", return_value={"daemon_frame_s": 1, "work_ms": 90})
-    results = run_bench(load_config(model=stand_in, rate=RATE, rig="ideal"), None, 2, 2, only=False)
+    results = run_bench(load_config(model=stand_in, rig="lab"), None, 2, 2, only=False)
     video, paper = results["video demo.mkv"], results["paper"]
 
     assert (paper["frames_a_second"], paper["idle_share"], paper["host_ms"]) == (0.1, 0.9, 8000)

@@ -84,6 +84,7 @@ def evaluate(
         "model": camera.bundle.name,
         "rig": f"{evaluation.config.rig} (modelled)",
         "pattern_us": camera.calibration.timing.pattern_us,
+        "tick_pattern_us": camera.calibration.for_ticks().timing.pattern_us,
         "rate": evaluation.config.rate,
         "colour": evaluation.config.colour,
         "split": "tuning" if evaluation.tuning else "test",
