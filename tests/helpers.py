@@ -86,6 +86,7 @@ def still(pixels, colour=False):
 
 
 def offline_camera(model="none", rig="ideal", **settings):
+    settings["runtime"] = {"threads": 1} | settings.get("runtime", {})  # the other core has its own tests
     return OfflineCamera(load_config(model=model, rig=rig, **settings))
 
 

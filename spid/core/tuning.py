@@ -115,6 +115,7 @@ class Tuning:
     dark_shrinking: float = _tuned(
         0.1, "share of that gain", "In the dark the APG takes a face for smaller than it is."
     )
+    dark_error: float = _tuned(0.25, "share of the size", "How far off a large, doubted target's box often is.")
     jump: float = _tuned(1.5, "sizes of a target", "How far beyond its box it may have gone in a fall.")
     jolt: float = _tuned(0.5, "share of the cells around", "So many change in two frames when a target jumps.")
     astray_frames: int = _tuned(4, "frames", "Until a target that jumped is found again, what moved near it is filled.")

@@ -120,8 +120,9 @@ class Track:
         return None if nearest is None or distance(nearest) > 1 else unclaimed.pop(nearest)
 
     def miss(self, counts: bool, in_the_light: bool) -> None:
-        """Go on without a sighting."""
-        self.misses += counts * (1 + in_the_light * (not self.is_lost) * (TUNING.missed_frames - 1))
+        """Go on without a sighting. One miss in the light nearly loses a track, and after a jump it does."""
+        extra = in_the_light * (not self.is_lost) * (TUNING.missed_frames - (not self.astray))
+        self.misses += counts * (1 + extra)
         self.velocity = self.velocity * TUNING.coasting
         self.centre = self.centre + self.velocity
 
@@ -193,8 +194,9 @@ class Tracks:
         """
         limits = np.full(self._grid, FINEST_LEVEL)
         for track in self._tracks:
-            unsure = track.calm == 0 or track.level <= MEANS  # in the dark a large one's box is often a cell off
-            rim = track.cells(self._grid, TUNING.guard_cells * unsure + np.abs(track.velocity), 1)
+            large = track.level <= MEANS
+            margin = TUNING.guard_cells * (large or track.calm == 0) + np.abs(track.velocity)
+            rim = track.cells(self._grid, margin + TUNING.dark_error * track.size * (large and track.doubted), 1)
             limits[rim] = limits[rim].clip(0, track.level + (track.level < MEANS))  # a mere strip of a large one
             landing = (sudden | (changing & (track.astray > 0))) & track.landing(self._grid)
             near = track.cells(self._grid, ahead=1) | landing
