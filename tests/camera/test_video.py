@@ -79,11 +79,11 @@ def test_a_walker_is_kept_and_their_face_is_not(settings):
             face = features(x := across(seconds + 0.04), 130)
             assert samples_across(pitches[face]) <= 10
             covered.append(frame.mask[::8, ::8][face].mean())
-            assert frame.mask.mean() < 0.15
             body = slice(160, 224), slice(round(x) - 40, round(x) + 24)
             person, room = (np.asarray(own.convert(mode))[body] for own in (with_person(x, 130), ROOM))
             gains.append(psnr(frame.image[body], person) - psnr(room, person))
     assert np.mean(covered) > 0.8
+    assert np.mean([frame.mask.mean() for _, frame, _ in shots]) < 0.1
     assert np.mean(gains) > 5, "the body is far more like the truth than the empty room is"
     assert not shots[-1][1].mask[24:].any(), "nothing is left of the patch"
 
