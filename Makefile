@@ -24,7 +24,7 @@ lint: $(VENV)/.train
 types: $(VENV)/.train
 	$(BIN)/mypy
 
-# Only what differs on Windows, since PyTorch's types take minutes.
+# Not the commands or the tools: they lead to PyTorch, whose types take minutes.
 types-win32: $(VENV)/.train
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 spid/service spid/client spid/camera spid/core drivers/spid_drivers
 

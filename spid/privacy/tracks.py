@@ -85,6 +85,11 @@ class Track:
         return _safe_level(self.unsafe)
 
     @property
+    def is_large(self) -> bool:
+        """Whether anything finer than the cells' means would show too much of it."""
+        return self.level <= MEANS
+
+    @property
     def is_lost(self) -> bool:
         """A lost track is neither dark nor filled. It limits its cells for a while, in case it is found again."""
         return self.misses > TUNING.missed_frames
@@ -105,7 +110,7 @@ class Track:
     def darkness(self, grid: tuple[int, int]) -> Bools:
         """The cells that it takes in the next frame.
 
-        A large target's are whole quadrants, for the difference of two sums gives what a box has uncovered.
+        The largest targets' are whole quadrants, for the difference of two sums gives what a box has uncovered.
         """
         return self.cells(grid, TUNING.speed_margin * np.abs(self.velocity), 1, 1 + (self.level < MEANS))
 
@@ -131,7 +136,7 @@ class Track:
 
         The box would then only mislead the APG, so it is owed a look.
         """
-        jumped = self.level <= MEANS and self.doubted and stir + self.stir > TUNING.jolt and was_slow
+        jumped = self.is_large and self.doubted and stir + self.stir > TUNING.jolt and was_slow
         self.stir, self.astray = (
             stir * (not jumped),
             TUNING.astray_frames if jumped else max(self.astray - 1, 0) * self.doubted,
@@ -194,10 +199,10 @@ class Tracks:
         """
         limits = np.full(self._grid, FINEST_LEVEL)
         for track in self._tracks:
-            large = track.level <= MEANS
-            margin = TUNING.guard_cells * (large or track.calm == 0) + np.abs(track.velocity)
-            rim = track.cells(self._grid, margin + TUNING.dark_error * track.size * (large and track.doubted), 1)
-            limits[rim] = limits[rim].clip(0, track.level + (track.level < MEANS))  # a mere strip of a large one
+            margin = TUNING.guard_cells * (track.is_large or track.calm == 0) + np.abs(track.velocity)
+            error = TUNING.dark_error * track.size * (track.is_large and track.doubted)
+            rim = track.cells(self._grid, margin + error, 1)
+            limits[rim] = limits[rim].clip(0, track.level + (track.level < MEANS))  # a mere strip of the largest
             landing = (sudden | (changing & (track.astray > 0))) & track.landing(self._grid)
             near = track.cells(self._grid, ahead=1) | landing
             limits[near] = limits[near].clip(0, track.level)
