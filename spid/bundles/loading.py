@@ -24,14 +24,14 @@ class Bundle[Kind: Manifest]:
     Attributes:
         manifest, networks: The first bundle's, which makes the picture.
         apgs: Every bundle's APG with its manifest. `none` is `face` without any.
-        trackers: By their place in `apgs`, those of the bundles that have an APG for ticks too.
+        checkers: By their place in `apgs`, those of the bundles that have one.
     """
 
     name: str
     manifest: Kind
     networks: dict[str, Network]
     apgs: Sequence[tuple[Network, Kind]]
-    trackers: Mapping[int, Network] = field(default_factory=dict)
+    checkers: Mapping[int, Network] = field(default_factory=dict)
 
     @property
     def targets(self) -> list[str]:
@@ -41,7 +41,7 @@ class Bundle[Kind: Manifest]:
 
     @property
     def every_network(self) -> list[Network]:
-        return [*(apg for apg, _ in self.apgs), *self.trackers.values(), *self.networks.values()]
+        return [*(apg for apg, _ in self.apgs), *self.checkers.values(), *self.networks.values()]
 
     @property
     def provider(self) -> str:
@@ -91,9 +91,9 @@ def load_bundle(model: str, runtime: Runtime) -> Bundle[Manifest]:
     return Bundle(
         "+".join("none" if part == "none" else manifest.name for part, _, manifest in parts),
         first,
-        {role: _load(role, folder, first, runtime) for role in first.signatures if role not in ("apg", "tracker")},
+        {role: _load(role, folder, first, runtime) for role in first.signatures if role not in ("apg", "checker")},
         [(_load("apg", own, m, runtime), m) for own, m in hiding],
-        {n: _load("tracker", own, m, runtime) for n, (own, m) in enumerate(hiding) if "tracker" in m.signatures},
+        {n: _load("checker", own, m, runtime) for n, (own, m) in enumerate(hiding) if "checker" in m.signatures},
     )
 
 

@@ -18,7 +18,6 @@ _MOST_STAGES, _LONGEST_NAME = 64, 100
 
 class Recipe(StrEnum):
     FACE = "face"
-    FACE_TRACKER = "face-tracker"
     PLATE = "plate"
     PAPER_FACE = "paper-face"
     PAPER_PLATE = "paper-plate"
@@ -51,6 +50,7 @@ class Part(StrEnum):
     ALL = "all"
     APG = "apg"
     IMAGING = "imaging"
+    TICKS = "ticks"
 
 
 def _check_name(out: Path) -> None:
@@ -86,7 +86,7 @@ def train(
     privacy_weight: Annotated[float, typer.Option(min=0, max=1000, help="For a task: the paper's lambda.")] = 1,
     task_steps: Steps = None,
     work: Annotated[Path, typer.Option(metavar="DIR", help="For checkpoints, to resume from.")] = Path("runs"),
-    part: Annotated[Part, typer.Option(help="Train one part of `face`, and write no bundle.")] = Part.ALL,
+    part: Annotated[Part, typer.Option(help="Train one part of `face`, and keep the others.")] = Part.ALL,
     apg_steps: Steps = None,
     imaging_steps: Steps = None,
     joint_steps: Steps = None,
@@ -108,11 +108,10 @@ def train(
         from spid_tools.datasets import DataFolder
         from spid_tools.labels import celeba_splits, own_splits
         from spid_tools.train import targets
-        from spid_tools.train.ladder_recipe import train_ladder
+        from spid_tools.train.ladder_recipe import train_face, train_target
         from spid_tools.train.paper_recipe import PRESETS, train_paper
         from spid_tools.train.recipe import Run
         from spid_tools.train.task_recipe import EXPERIMENTS, Plan, train_task
-        from spid_tools.train.tracker_recipe import train_tracker
 
     sets, source = DataFolder(data or Path()), _as_typed(data="DATA", recipe=recipe)  # a card names no path
 
@@ -133,15 +132,15 @@ def train(
             run(**optics, method=method, preset=preset, privacy_weight=privacy_weight, task_steps=task_steps),
         )
         return
-    if recipe == Recipe.FACE_TRACKER:
-        train_tracker(sets, run(apg_steps=apg_steps), apg_steps)
+    steps = {"apg_steps": apg_steps, "imaging_steps": imaging_steps}
+    if data and recipe == Recipe.FACE:
+        train_face(sets, run(part=None if part == Part.ALL else part, **steps), part, apg_steps, imaging_steps)
         return
     if boxes:
         source = _as_typed(boxes="BOXES", samples=samples, label=labels)
         target = targets.custom(read_boxes(boxes, labels or []), samples, work)
     else:
         target = targets.faces(sets, work) if recipe.endswith("face") else targets.plates(sets)
-    steps = {"apg_steps": apg_steps, "imaging_steps": imaging_steps}
     if recipe.startswith("paper"):
         schedule = PRESETS[preset].with_steps(
             warm_up=apg_steps, reconstructor=imaging_steps, joint=joint_steps, embedder=embedder_steps
@@ -150,7 +149,7 @@ def train(
             target, sets, run(preset=preset, **steps, joint_steps=joint_steps, embedder_steps=embedder_steps), schedule
         )
     else:
-        train_ladder(target, sets, run(**steps), part, apg_steps, imaging_steps)
+        train_target(target, run(apg_steps=apg_steps), apg_steps)
 
 
 @app.command()

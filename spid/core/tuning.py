@@ -20,6 +20,7 @@ class Tuning:
     sure_target: float = _tuned(0.7, "probability", "Beside a large target this sure, doubt is only about its edge.")
     rim_cells: int = _tuned(3, "cells", "How far that edge reaches, where cells are released more readily.")
     large_margin: int = _tuned(2, "cells", "A large target's outline is uncertain by this much.")
+    found_reach: int = _tuned(3, "cells", "How far from its sharp part a face that the last check finds may reach.")
     blur_width: float = _tuned(0.45, "cells", "Blends the cells' means just enough to hide their edges.")
 
     # Checking the mask

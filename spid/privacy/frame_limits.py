@@ -105,6 +105,7 @@ class FrameLimits(Limits):
 
     def finish(self) -> Outcome:
         self.review(always=False)
+        self._targets = self._finder.checked(self._targets, self.measured)
         self._keep()
         scene, targets, levels = self._scene, self._targets, self.measured.levels
         late = targets.found_late(levels)

@@ -26,6 +26,9 @@ class LadderAccess(Access):
 
     So the APGs see what was really measured, whatever the policy does. Unless the frame is to be a `tick`, a scene
     that has changed climbs the whole ladder; one that has not needs only a tick to be finished.
+
+    Attributes:
+        is_live: Whether the frame is one of a video's ticks.
     """
 
     def __init__(
@@ -33,7 +36,7 @@ class LadderAccess(Access):
     ) -> None:
         super().__init__(mask, config)
         self._playing: list[tuple[CodedOrder, Pending]] = []
-        self._scene, self._max_age_s = scene, config.video.max_age_s
+        self._scene, self._max_age_s, self.is_live = scene, config.video.max_age_s, tick
         finder = Finder(bundle, self.geometry, self.flat, mask.rig.clock, config.privacy.strictness, tick)
         self._before_look: TickLimits | None = None
         if tick:

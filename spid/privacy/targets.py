@@ -1,13 +1,14 @@
 """Asks the ladder's APGs where the targets are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from spid.bundles.loading import Bundle
-from spid.bundles.manifests import LadderManifest, Thresholds
+from spid.bundles.manifests import CONTEXT, LadderManifest, Thresholds
+from spid.bundles.runtime import Network
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.clock import Clock
 from spid.core.geometry import (
@@ -33,20 +34,33 @@ def safe_levels(risk: Floats) -> Ints:
     return levels
 
 
-def apg_inputs(measured: Coefficients, geometry: Geometry, flat: Floats | float) -> dict[str, Floats]:
-    """The provisional picture at half size, and the levels. Cells that get no light are grey, at level -1."""
-    usable = geometry.cell_map(measured.usable)
-    estimate = np.where(
-        enlarge(usable, CELL // 2), geometry.join_cells(measured.estimate()) / flat, np.float32(TUNING.unseen_grey)
+def finder_inputs(
+    names: Collection[str], measured: Coefficients, context: Floats | None, geometry: Geometry, flat: Floats | float
+) -> dict[str, Floats]:
+    """The inputs with these names, for an APG or a checker. Cells that get no light are grey, at level -1."""
+    usable, flats = (
+        geometry.cell_map(measured.usable),
+        np.broadcast_to(flat, (len(measured.coefficients), *geometry.shape)),
     )
-    levels = np.where(usable, geometry.cell_map(measured.levels), -1)
-    return {"estimate": np.broadcast_to(estimate, (3, *estimate.shape[1:])), "levels": levels[None]}
+
+    def lit(cells: Floats, flat: Floats, side: int) -> Floats:
+        return np.where(enlarge(usable, side), geometry.join_cells(cells) / flat, np.float32(TUNING.unseen_grey))
+
+    inputs = {"levels": np.where(usable, geometry.cell_map(measured.levels), -1)[None]}
+    if "estimate" in names:
+        estimate = lit(measured.estimate(), flats[:, ::2, ::2], CELL // 2)
+        inputs["estimate"] = np.broadcast_to(estimate, (3, *estimate.shape[1:]))
+    if "picture" in names:
+        inputs["picture"] = lit(measured.grey(), flats[len(flats) // 2], CELL)[None]
+    if "context" in names:
+        inputs["context"] = np.zeros((CONTEXT, *geometry.grid), np.float32) if context is None else context
+    return inputs
 
 
 def context_input(difference: Floats, remembered: Bools, dark: Bools) -> Floats:
-    """For a tracker, from maps: how far each cell's mean is from any remembered room's, and the dark tracks.
+    """For a tick, from maps: how far each cell's mean is from any remembered room's, and the dark tracks.
 
-    The last map, all ones, tells it that this is a tick, in which a head that has turned away counts as a face.
+    The last map, all ones, tells an APG that this is a tick, in which a head that has turned away counts as a face.
     """
     foreground = np.tanh(difference / TUNING.foreground_scale) * remembered
     return np.stack([foreground, remembered, dark, np.ones_like(dark)], dtype=np.float32)
@@ -117,7 +131,7 @@ class TargetMap:
 
 @dataclass(frozen=True)
 class Finder:
-    """Runs a bundle's APGs; for `ticks`, the tracker in place of any APG that has one."""
+    """Runs a bundle's APGs and checkers, for `ticks` or for finished frames."""
 
     bundle: Bundle[LadderManifest]
     geometry: Geometry
@@ -131,14 +145,32 @@ class Finder:
         """Whether there is any APG."""
         return bool(self.bundle.apgs)
 
+    def _odds(self, network: Network, names: Collection[str], measured: Coefficients, context: Floats | None) -> Floats:
+        logits = network(**finder_inputs(names, measured, context if self.ticks else None, self.geometry, self.flat))
+        return np.asarray(self.strictness * np.exp(blocked(logits).clip(-30, 30)))
+
     def __call__(self, measured: Coefficients, context: Floats | None = None) -> TargetMap:
-        """Look at what has been measured. A tick gives the trackers their `context` too."""
-        inputs, answers = apg_inputs(measured, self.geometry, self.flat[:, ::2, ::2]) if self.hides else {}, []
-        for number, (apg, manifest) in enumerate(self.bundle.apgs):
-            if self.ticks and manifest.tracker and context is not None:
-                logits, thresholds = self.bundle.trackers[number](**inputs, context=context), manifest.tracker
-            else:
-                logits, thresholds = apg(**inputs), manifest.thresholds
-            answers.append((self.strictness * np.exp(blocked(logits).clip(-30, 30)), thresholds))
+        """Ask the APGs about what has been measured."""
+        answers = [
+            (
+                self._odds(apg, own.networks["apg"].inputs, measured, context),
+                (self.ticks and own.ticks) or own.thresholds,
+            )
+            for apg, own in self.bundle.apgs
+        ]
         self.clock.charge_decision()
+        return TargetMap(self.geometry, answers)
+
+    def checked(self, targets: TargetMap, measured: Coefficients, context: Floats | None = None) -> TargetMap:
+        """The last check. A checker's answer counts only around what it finds to have been measured too finely."""
+        answers = list(targets.answers)
+        for number, checker in self.bundle.checkers.items():
+            manifest = self.bundle.apgs[number][1]
+            odds, chance = self._odds(checker, manifest.networks["checker"].inputs, measured, context), manifest.checker
+            assert chance
+            if (found := any_of((_over(odds, chance) > 1) & _passed(measured.levels))).any():
+                near = self.geometry.around(found, TUNING.found_reach)[..., None]
+                answers.append(
+                    (odds * near, Thresholds(hold=(chance, chance, chance, chance, chance), fill=chance, late=chance))
+                )
         return TargetMap(self.geometry, answers)

@@ -98,7 +98,8 @@ class TickLimits(Limits):
         restored = background.restore(current, self._finder.clock.now())
         scene.release(picture.replaced | (restored & moved))
         difference, remembered = map(geometry.cell_map, (background.difference, background.remembered & usable))
-        targets = self._finder(picture, context_input(difference, remembered, scene.tracks.dark))
+        context = context_input(difference, remembered, scene.tracks.dark)
+        targets = self._finder.checked(self._finder(picture, context), picture, context)
 
         new = scene.follow(targets, moved, self._finder.ticks)
         # What moves has earned only the rung above the one that the APGs have just seen of it.

@@ -75,6 +75,10 @@ class Coefficients:
         result: Floats = (self.coefficients.reshape(-1, PLANES) @ _HALF_SIZE).reshape(channels, blocks, CELLS, -1)
         return result
 
+    def grey(self) -> Floats:
+        """The provisional grey picture at full size, `[block, cell, pixel]`."""
+        return np.asarray((self.luma.reshape(-1, PLANES) @ SYNTHESIS.T).reshape(self.precision.shape))
+
 
 class Measurements(Coefficients):
     """A still scene on its way up the ladder.

@@ -1,4 +1,4 @@
-"""Lays photos, cut-outs and shadows over one another, and keeps track of the faces."""
+"""Lays photos and cut-outs over one another, and keeps track of the faces."""
 
 import math
 from pathlib import Path
@@ -29,7 +29,7 @@ class Collage:
 
     def __init__(self, geometry: Geometry, rng: np.random.Generator) -> None:
         self._rng, self._size = rng, (geometry.shape[1], geometry.shape[0])
-        self.picture = self.room = Image.new("RGB", self._size, "grey")
+        self.picture = self.room = Image.new("RGB", self._size, (int(rng.choice([0, 0, 128, 230])),) * 3)
         self.faces = self.unsure = np.zeros((0, 5))
 
     def lay(self, subject: Subject, widths: tuple[float, float] | None, cut_out: bool = False) -> None:
@@ -37,7 +37,7 @@ class Collage:
         rng, frame = self._rng, np.array(self._size)
         with Image.open(subject.path) as file:
             size = np.array(file.size, float)
-            zoom = (frame / size).max() * log_uniform(rng, 1, 1.7)
+            zoom = (frame / size).max() * log_uniform(rng, 1, rng.choice([1.2, 1.7, 2.6]))
             centre = rng.uniform(frame / 2 / zoom - 1e-6, size - frame / 2 / zoom + 1e-6)
             if widths and len(subject.faces):
                 width, spans = log_uniform(rng, *widths), (subject.faces[:, 2:] - subject.faces[:, :2]).min(axis=1)
@@ -48,6 +48,8 @@ class Collage:
                 if not cut_out:
                     half = np.minimum(frame / 2 / zoom, size / 2)
                     centre = centre.clip(half, size - half)
+            elif widths:  # or else a photo's turned edges would tell of a face
+                zoom *= rng.uniform(0.5, 1)
             file.draft("RGB", (math.ceil(size[0] * zoom), math.ceil(size[1] * zoom)) if not cut_out else None)
             image = file.convert("RGB")
         any_way = widths and rng.random() < (0.4 if cut_out else 0.3)
@@ -92,18 +94,3 @@ class Collage:
         columns, rows = ((self.faces[:, :2] + self.faces[:, 2:4]) / 2).clip(0, frame - 1).astype(int).T
         hidden = np.asarray(cover)[rows, columns] > 128
         self.unsure, self.faces = np.vstack([self.unsure, self.faces[hidden]]), self.faces[~hidden]
-
-
-def shadows(faces: Floats, size: tuple[int, int], rng: np.random.Generator) -> Floats:
-    """`[y, x]`: the share of the light that is left, as against a window. As many shadows fall on no face."""
-    shade = Image.new("L", size)
-    corners, widths = rng.uniform(-20, size, (2, 2)), np.exp(rng.uniform(np.log(16), np.log(120), (2, 1)))
-    decoys = np.hstack([corners, corners + widths * [1, 1.25]])[: rng.integers(3)]
-    for box in np.vstack([faces[rng.random(len(faces)) < 0.8, :4], decoys]):
-        sizes, draw = np.tile(box[2:] - box[:2], 2), ImageDraw.Draw(shade)
-        head = box + sizes * rng.uniform(0.05, 0.7, 4) * [-1, -1, 1, 1]
-        shoulders = box + sizes * rng.uniform([-1.1, 0.8, 0.3, 0.5], [-0.3, 1.1, 1.1, 3])
-        for part in (head, shoulders):
-            draw.rounded_rectangle(part.tolist(), sizes.min() * rng.uniform(0, 0.6), 255)
-    share = np.asarray(shade.filter(ImageFilter.BoxBlur(int(rng.choice([0, 1, 4])))), np.float32) / 255
-    return np.asarray(1 - share * (1 - log_uniform(rng, 0.04, 0.4)), np.float32)

@@ -1,7 +1,7 @@
 """Trains an APG on its own roll-outs: each answer decides what its scene shows next."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import cycle
 from typing import Protocol
 
@@ -12,13 +12,41 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from spid.bundles.manifests import Signature
 from spid.core.arrays import Floats
-from spid.core.geometry import FINEST_LEVEL, Geometry
+from spid.core.geometry import CELL, FINEST_LEVEL, PITCHES, Geometry
+from spid.privacy.targets import finder_inputs
+from spid.sensing.measurements import Coefficients
 from spid_tools.train.fitting import DEVICE, Lesson, autocast
 
 _POOL = 256  # scenes, so that consecutive steps do not see the same ones
 # A GPU would wait for the scenes, so there the other cores make them.
 _WORKERS = (os.process_cpu_count() or 1) - 1 if DEVICE.type == "cuda" else 0
+_UNPASSED_WEIGHT = 0.3  # for the checker, of a level that a cell has not reached
+
+
+def labels_for(boxes: Floats, samples: float, geometry: Geometry) -> tuple[Floats, Floats]:
+    """What the APG should say, `[level, row, column]`, and how much each cell counts, `[row, column]`.
+
+    A level is unsafe for a cell when it gives a target over that cell more than `samples` samples across.
+    A box's fifth number is its target's width, however it is turned.
+    """
+    labels, weights = np.zeros((FINEST_LEVEL, *geometry.grid), np.float32), np.ones(geometry.grid, np.float32)
+    tops, lefts = (np.arange(cells) * CELL for cells in geometry.grid)
+    in_view = (boxes[:, 2:4] > 0).all(axis=1) & (boxes[:, :2] < geometry.shape[::-1]).all(axis=1)
+    for x1, y1, x2, y2, width in boxes[in_view]:
+        across, down = (
+            (np.minimum(b, edges + CELL) - np.maximum(a, edges)).clip(0)
+            for a, b, edges in ((x1, x2, lefts), (y1, y2, tops))
+        )
+        covered = np.outer(down, across) / (min(x2 - x1, CELL) * min(y2 - y1, CELL))
+        inside = ((covered - 0.3) / 0.4).clip(0, 1)
+        # Boxes are not exact, so the label fades in over a tenth of the width either side of the limit.
+        unsafe = ((width / np.array(PITCHES[1:]) / samples - 0.9) / 0.2).clip(0, 1)
+        labels = np.maximum(labels, unsafe[:, None, None] * inside)
+        # A small target has few cells, and would otherwise count for next to nothing.
+        weights = np.maximum(weights, (covered > 0) * np.clip(64 / width, 1, 2.5))
+    return labels, weights
 
 
 class Episode(Protocol):
@@ -33,10 +61,10 @@ class Episode(Protocol):
 
     @property
     def is_over(self) -> bool:
-        """Whether the present inputs are its last."""
+        """Whether the present look is its last."""
 
-    def inputs(self) -> dict[str, Floats]:
-        """What the APG sees now."""
+    def look(self) -> tuple[Coefficients, Floats | None]:
+        """What has been measured by now, and a tick's context."""
 
     def advance(self, chances: Floats) -> None:
         """Go on by the APG's answer."""
@@ -48,8 +76,10 @@ type MakeEpisode = Callable[[np.random.Generator], Episode]
 class _Scenes(IterableDataset[tuple[int, int, dict[str, Tensor]]]):
     """Each worker goes round its own batches of scenes, whose `answers` are in by the time that it comes back."""
 
-    def __init__(self, make: MakeEpisode, geometry: Geometry, batch: int, rng: np.random.Generator) -> None:
-        self._make, self._rngs = make, rng.spawn(max(_WORKERS, 1))
+    def __init__(
+        self, make: MakeEpisode, inputs: Collection[str], geometry: Geometry, batch: int, rng: np.random.Generator
+    ) -> None:
+        self._make, self._inputs, self._geometry, self._rngs = make, inputs, geometry, rng.spawn(max(_WORKERS, 1))
         rounds = max(_POOL // batch, 4)  # more than a worker runs ahead
         self.answers = torch.zeros(len(self._rngs), rounds, batch, FINEST_LEVEL, *geometry.grid).share_memory_()
 
@@ -64,25 +94,42 @@ class _Scenes(IterableDataset[tuple[int, int, dict[str, Tensor]]]):
                     episode.advance(chances)
                     going_on.append(episode)
             pool[number] = going_on + [self._make(rng) for _ in range(self.answers.shape[2] - len(going_on))]
-            views = [e.inputs() | {"labels": e.labels, "weights": e.weights[None]} for e in pool[number]]
+            views = [
+                finder_inputs(self._inputs, *episode.look(), self._geometry, 1.0)
+                | {"labels": episode.labels, "weights": episode.weights[None]}
+                for episode in pool[number]
+            ]
             stacks = {name: np.stack([view[name] for view in views], dtype=np.float32) for name in views[0]}
-            yield own, number, {name: torch.from_numpy(stack) for name, stack in stacks.items()}
+            yield own, number, {name: torch.from_numpy(stack).half() for name, stack in stacks.items()}
 
 
 def rollout_lesson(
-    apg: nn.Module, make: MakeEpisode, geometry: Geometry, batch: int, rng: np.random.Generator
+    networks: nn.ModuleDict,
+    signatures: Mapping[str, Signature],
+    make: MakeEpisode,
+    geometry: Geometry,
+    batch: int,
+    rng: np.random.Generator,
 ) -> Lesson:
-    """Learn from the scenes' present states, and advance them by the same outputs."""
-    scenes = _Scenes(make, geometry, batch, rng)
-    batches = iter(DataLoader(scenes, None, num_workers=_WORKERS))
+    """The `apg`, and any `checker`, learn from the scenes' present states. The APG's answers advance them."""
+    scenes = _Scenes(make, {name for role in networks for name in signatures[role].inputs}, geometry, batch, rng)
+    batches = iter(DataLoader(scenes, None, num_workers=_WORKERS, pin_memory=DEVICE.type == "cuda"))
 
     def lesson() -> dict[str, Tensor]:
         worker, number, stacks = next(batches)
-        inputs = {name: stack.to(DEVICE).to(memory_format=torch.channels_last) for name, stack in stacks.items()}
-        labels, weights = inputs.pop("labels"), inputs.pop("weights")
+        maps = {
+            name: own.to(DEVICE).to(torch.float32, memory_format=torch.channels_last) for name, own in stacks.items()
+        }
         with autocast():
-            logits = apg(**inputs)
-        scenes.answers[worker, number] = logits.detach().sigmoid()
-        return {"apg": functional.binary_cross_entropy_with_logits(logits, labels, weights)}
+            logits = {role: networks[role](*(maps[name] for name in signatures[role].inputs)) for role in networks}
+        scenes.answers[worker, number] = logits["apg"].detach().sigmoid()
+        weights = {"apg": maps["weights"]}
+        if "checker" in networks:
+            passed = maps["levels"] > torch.arange(FINEST_LEVEL, device=DEVICE)[:, None, None]
+            weights["checker"] = maps["weights"] * torch.where(passed, 1, _UNPASSED_WEIGHT)
+        return {
+            role: functional.binary_cross_entropy_with_logits(logits[role], maps["labels"], own)
+            for role, own in weights.items()
+        }
 
     return lesson

@@ -38,6 +38,7 @@ def ladder_examples(geometry: Geometry) -> dict[str, Floats]:
         "coefficients": geometry.gridded(measured.coefficients).reshape(-1, *geometry.grid),
         "noise": geometry.gridded(measured.noise),
         "luma": picture[:1],
+        "picture": picture[:1],
         "context": np.resize(picture[:, ::CELL, ::CELL], (CONTEXT, *geometry.grid)),
     }
 

@@ -100,6 +100,7 @@ def fit(
         separately: Each loss moves only the child of `model` that has its name.
     """
     model.to(DEVICE, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    torch.backends.cudnn.benchmark = True
     betas, decay = ((0.9, 0.999), 0.0) if halve_every else ((0.9, 0.98), 0.02)
     optimiser = torch.optim.AdamW(model.parameters(), rate, betas, weight_decay=decay, fused=True)
     done = _resume(model, optimiser, checkpoint)

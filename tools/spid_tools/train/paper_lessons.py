@@ -63,7 +63,7 @@ def _frames(
     pictures, boxes = zip(*(draw_from(sources, geometry, rng) for _ in range(count)), strict=True)
     greyed = [np.tensordot([LUMA] * 3, p, 1) if rng.random() < _GREY_SHARE else p for p in pictures]
     frame = geometry.shape[::-1]
-    return tensor(np.stack(greyed)), [b[(np.abs(b[:, :2] + b[:, 2:] - frame) < frame).all(axis=1)] for b in boxes]
+    return tensor(np.stack(greyed)), [b[(np.abs(b[:, :2] + b[:, 2:4] - frame) < frame).all(axis=1), :4] for b in boxes]
 
 
 def _box_maps(boxes: Sequence[Floats], geometry: Geometry, side: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Random views of people in rooms, for the tracker: photos and cut-outs at any angle, and the room without them."""
+"""Random views of people in rooms: photos and cut-outs at any angle, and the room without them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +8,9 @@ import numpy as np
 from spid.core.arrays import Floats
 from spid.core.geometry import Geometry
 from spid_tools.datasets import CELEBA_BOX, DataFolder
-from spid_tools.train.collage import Collage, shadows
-from spid_tools.train.photos import log_uniform, planar, relight
+from spid_tools.train.collage import Collage
+from spid_tools.train.lighting import Light, relight
+from spid_tools.train.photos import planar
 from spid_tools.train.subjects import Subject, labelled, with_rooms
 
 THINGS = ("imagenet", "voc", "bsds500", "coco")
@@ -35,13 +36,14 @@ class People:
 
     def __init__(self, data: DataFolder) -> None:
         rooms, actions = with_rooms(labelled(data, "rooms")), labelled(data, "actions")
-        # Where the detectors agree on nobody, what one of them took for a face is most often an animal or a thing.
+        # Where the detectors agree on no face, what one of them took for one is most often an animal or a thing.
         things = [
-            subject if len(subject.faces) + len(subject.turned) else Subject(subject.path)
+            subject if len(subject.faces) else Subject(subject.path, unsure=subject.turned)
             for name in THINGS
             for subject in labelled(data, name)
         ]
         self._houses = [Subject(path) for path in data.files("houses/*.jpg")]
+        self._nobody = [thing for thing in things if not len(thing.faces) + len(thing.unsure)] or self._houses
         crowds = [Subject(photo.path, photo.boxes) for photo in data.wider()[0]]
         near = [crowd for crowd in crowds if (crowd.faces[:, 2] - crowd.faces[:, 0] > _LARGE_FACE).any()]
         self._portraits = portraits = [Subject(path, CELEBA_BOX[None]) for path in data.celeba()[0]]
@@ -52,17 +54,18 @@ class People:
         )
         # Each kind of view: its shares of stills and of ticks, its photos, the widths of a face, and the most cut-outs.
         self._kinds: list[tuple[float, float, Sequence[Subject], tuple[float, float] | None, int]] = [
-            (0.12, 0.33, self._houses, None, 3),
-            (0.02, 0.11, rooms, None, 1),
-            (0.01, 0.05, self._walkers, (12, 45), 1),
-            (0.11, 0.20, self._actors, (13, 70), 1),
-            (0.02, 0.02, actions, None, 0),
-            (0.04, 0.05, onlookers or self._actors, (12, 50), 0),
-            (0.20, 0.07, things, None, 1),
-            (0.20, 0.10, crowds, (12, 48), 0),
-            (0.17, 0.04, near, (_LARGE_FACE, 160), 0),
-            (0.07, 0.025, portraits, (60, 180), 0),
-            (0.04, 0.005, close_ups, (110, 250), 0),
+            (0.07, 0.27, self._houses, None, 3),
+            (0.01, 0.08, rooms, None, 1),
+            (0.00, 0.04, self._walkers, (12, 45), 1),
+            (0.09, 0.17, self._actors, (13, 80), 1),
+            (0.02, 0.03, actions, None, 0),
+            (0.04, 0.05, onlookers or self._actors, (12, 60), 0),
+            (0.19, 0.08, things, None, 1),
+            (0.05, 0.03, self._nobody, (_LARGE_FACE, 160), 1),
+            (0.20, 0.11, crowds, (12, 48), 0),
+            (0.19, 0.085, near, (_LARGE_FACE, 170), 0),
+            (0.08, 0.04, portraits, (60, 180), 0),
+            (0.06, 0.015, close_ups, (165, 260), 0),
         ]
 
     def view(self, geometry: Geometry, rng: np.random.Generator, live: bool) -> View:
@@ -79,18 +82,12 @@ class People:
         collage.lay(subject, widths)
         is_empty = bool(subject.room) or not len(subject.faces)
         if live and most and rng.random() < 0.2:
-            collage.litter(one(self._houses).path)
+            collage.litter(one(self._nobody).path)
         if live and most and rng.random() < 0.07:  # a head alone, as in a door or behind a chair
             collage.lay(replace(one(self._portraits), bodies=_CELEBA_HEAD), (30, 110), cut_out=True)
         for _ in range(rng.integers(most // 2, most + 1) if live else most // 2):
             collage.lay(one(self._walkers if rng.random() < 0.25 else self._actors), (11, 48), cut_out=True)
         both = relight(np.hstack([planar(collage.picture), planar(collage.room)][: 1 + live]), rng)
-        light = log_uniform(rng, 0.02, 0.4) if rng.random() < 0.12 else 1
-        picture, room = (
-            own * np.float32(light) for own in (both[:, : geometry.shape[0]], both[:, -geometry.shape[0] :])
-        )
-        if rng.random() < 0.13:
-            picture *= shadows(collage.faces, collage.picture.size, rng)
-        if light < 1 and rng.random() < 0.5:
-            picture = (picture * 255).round() / np.float32(255)
-        return View(picture, room, is_empty, collage.faces, collage.unsure, light ** rng.uniform(0.5, 1))
+        light, height = Light(rng), geometry.shape[0]
+        picture, room = light.on(both[:, :height], collage.faces), both[:, -height:] * light.strength
+        return View(picture, room, is_empty, collage.faces, collage.unsure, light.noise)

@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter, ImageOps
 
 from spid.core.arrays import Floats
 from spid.core.files import make_folder, write_whole
-from spid.core.geometry import LUMA, SQUARE, Geometry
+from spid.core.geometry import SQUARE, Geometry
 from spid.core.progress import progress
 from spid_tools.annotations import Photo, open_photo
 from spid_tools.faces import FaceFinder
@@ -74,11 +74,13 @@ def target_crop(
     geometry: Geometry,
     rng: np.random.Generator,
     backdrop: Path | None,
+    tilt: float,
 ) -> tuple[Floats, Floats]:
-    """A whole frame for the APG, in colour, and its boxes.
+    """A whole frame for the APG, in colour, and its boxes. A box's fifth number is its target's width.
 
     With `widths`, one of the photo's targets is in view at a width in that range, if the photo has the detail. With a
-    `backdrop`, the photo may shrink to any size, and that scene lies behind it.
+    `backdrop`, the photo may shrink to any size, and that scene lies behind it. A third of the frames are turned by up
+    to `tilt` degrees.
     """
     frame, side = np.array(geometry.shape[::-1]), max(geometry.shape)
     with Image.open(photo.path) as image:
@@ -99,6 +101,8 @@ def target_crop(
             half = np.minimum(frame / 2 / zoom, size / 2)
             centre = centre.clip(half, size - half)
         angle = float(rng.normal(0, 0.25)) if rng.random() < 0.4 else 0.0
+        if tilt and rng.random() < 1 / 3:
+            angle = math.radians(rng.uniform(-tilt, tilt))
         crop = _warp(image, centre, zoom, angle, side)
     if backdrop:
         cover = _warp(Image.new("L", image.size, 255), centre, zoom, angle, side).convert("L")
@@ -109,26 +113,13 @@ def target_crop(
     turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
     corners = photo.boxes.reshape(-1, 2, 2)
     centres = (corners.mean(axis=1) - centre) @ turn * zoom + frame / 2
-    halves = (corners[:, 1] - corners[:, 0]) * zoom / 2
+    sizes = (corners[:, 1] - corners[:, 0]) * zoom
+    halves = np.sqrt(np.square(sizes) @ np.square(turn)) / 2
     (left, top), (right, bottom) = (side - frame) // 2, (side + frame) // 2
     picture = planar(crop)[:, top:bottom, left:right]
     if rng.random() < 0.5:
         picture, centres[:, 0] = picture[:, :, ::-1], frame[0] - centres[:, 0]
-    return picture, np.hstack([centres - halves, centres + halves])
-
-
-def relight(picture: Floats, rng: np.random.Generator) -> Floats:
-    """Vary saturation, tint, exposure and gamma (a detector is linear; photos are not), and turn half grey."""
-    luma = np.tensordot(LUMA, picture, 1)[None]
-    if rng.random() < 0.5:
-        picture = luma
-    else:
-        picture = luma + np.float32(rng.uniform(0.5, 1.3)) * (picture - luma)
-        picture *= rng.normal(1, 0.05, (3, 1, 1)).astype(np.float32)
-    gamma = log_uniform(rng, 0.7, 2.2) if rng.random() < 0.4 else 1
-    exposure = log_uniform(rng, 0.35, 1.4) if rng.random() < 0.4 else 1
-    result: Floats = np.minimum(picture.clip(0, 1) ** gamma * exposure, 1)
-    return result
+    return picture, np.column_stack([centres - halves, centres + halves, sizes[:, 0]])
 
 
 @dataclass(frozen=True)
@@ -139,11 +130,13 @@ class Source:
     share: float
     widths: tuple[float, float] | None = None
     backdrops: Sequence[Path] = ()  # for photos that are cropped tightly
+    tilt: float = 0  # the most degrees
 
     def draw(self, geometry: Geometry, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """A random frame, in colour, and its boxes."""
         backdrop = self.backdrops[int(rng.integers(len(self.backdrops)))] if self.backdrops else None
-        return target_crop(self.photos[int(rng.integers(len(self.photos)))], self.widths, geometry, rng, backdrop)
+        photo = self.photos[int(rng.integers(len(self.photos)))]
+        return target_crop(photo, self.widths, geometry, rng, backdrop, self.tilt)
 
 
 def draw_from(sources: Sequence[Source], geometry: Geometry, rng: np.random.Generator) -> tuple[Floats, Floats]:

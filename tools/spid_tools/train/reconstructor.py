@@ -83,9 +83,9 @@ class Unrolled(nn.Module):
 class Reconstructor(nn.Module):
     """Makes the grey picture, `[n, 1, y, x]`, from luma coefficients."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int = 48, steps: int = 4) -> None:
         super().__init__()
-        self.net = Unrolled(channels=1, guides=0, width=48, steps=4)
+        self.net = Unrolled(channels=1, guides=0, width=width, steps=steps)
 
     def forward(self, coefficients: Tensor, noise: Tensor) -> Tensor:
         mid_grey = (torch.arange(PLANES, device=noise.device) == 0)[:, None, None] * (CELL / 2)

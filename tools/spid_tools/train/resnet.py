@@ -14,10 +14,10 @@ def normed(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequen
 
 
 class _Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, inner: int, outputs: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = normed(inputs, outputs, 3, outputs // inputs)
-        self.conv2, self.bn2 = normed(outputs, outputs, 3)
+        self.conv1, self.bn1 = normed(inputs, inner, 3, outputs // inputs)
+        self.conv2, self.bn2 = normed(inner, outputs, 3)
         self.downsample = normed(inputs, outputs, 1, 2) if inputs != outputs else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -25,19 +25,31 @@ class _Block(nn.Module):
 
 
 class Trunk(nn.Module):
-    """The stem and the first three stages, with the parameter names that published weights use."""
+    """The stem and the first three stages, with the parameter names that published weights use.
 
-    def __init__(self) -> None:
+    `inner` has the channels between the two convolutions of a block, for each stage.
+    """
+
+    def __init__(self, inner: tuple[int, int, int] = (64, 128, 256)) -> None:
         super().__init__()
         self.conv1, self.bn1 = normed(3, 64, 7, 2)
         self.layer1, self.layer2, self.layer3 = (
-            nn.Sequential(_Block(inputs, outputs), _Block(outputs, outputs))
-            for inputs, outputs in ((64, 64), (64, 128), (128, 256))
+            nn.Sequential(_Block(inputs, width, outputs), _Block(outputs, width, outputs))
+            for inputs, width, outputs in zip((64, 64, 128), inner, (64, 128, 256), strict=True)
         )
 
     def load_backbone(self) -> None:
-        """Start from the ImageNet weights of `BACKBONE`."""
-        self.load_state_dict(load_file(hf_hub_download(BACKBONE, "model.safetensors")), strict=False)
+        """Start from the ImageNet weights of `BACKBONE`. A narrower block keeps the channels that add most to it."""
+        weights = load_file(hf_hub_download(BACKBONE, "model.safetensors"))
+        for name, block in self.named_modules():
+            if isinstance(block, _Block):
+                scale, outgoing = weights[f"{name}.bn1.weight"], weights[f"{name}.conv2.weight"]
+                worth = (scale.abs() + weights[f"{name}.bn1.bias"]) * outgoing.square().sum((0, 2, 3)).sqrt()
+                kept = worth.topk(len(block.get_parameter("bn1.bias"))).indices
+                weights[f"{name}.conv2.weight"] = outgoing[:, kept]
+                for key in ("conv1.weight", "bn1.weight", "bn1.bias", "bn1.running_mean", "bn1.running_var"):
+                    weights[f"{name}.{key}"] = weights[f"{name}.{key}"][kept]
+        self.load_state_dict(weights, strict=False)
 
     def stem(self, picture: Tensor) -> Tensor:
         """The features of an RGB picture from 0 to 1, at a quarter of its size."""

@@ -80,6 +80,8 @@ def labelled(data: DataFolder, name: str) -> list[Subject]:
         faces, unsure = faces[~headless], np.vstack([unsure_faces[in_heads | (not len(heads))], faces[headless]])
         turned, doubtful = (_faces_in(own[~_centred_in(faces, own).any(axis=0)]) for own in (heads, unsure_heads))
         found = np.vstack([faces, turned])
+        if len(found) == len(bodies) == 1:  # nobody has two heads, so the other is a knee, a shoe or a bag
+            doubtful = doubtful[:0]
         unsure = np.vstack([unsure, doubtful, bodies[~_centred_in(np.vstack([found, doubtful]), bodies).any(axis=0)]])
         unsure = unsure[~_centred_in(found, unsure).any(axis=0)]
         return Subject(path.parent / file, faces, unsure, np.vstack([bodies, heads]), turned, doubtful)

@@ -10,10 +10,11 @@ import numpy as np
 from spid.bundles.manifests import Thresholds
 from spid_tools.annotations import Photo
 from spid_tools.datasets import DataFolder
+from spid_tools.train.face_lesson import FACE_SAMPLES
 from spid_tools.train.photos import Source, label_faces, working_copies
 
 _LARGE_FACE = 45
-FACE_SAMPLES = 7  # the most across a face that do not tell who it is
+_MOST_TILT = 45  # degrees, of a plate or a user's target
 _MOST_LABELS, _LONGEST_LABEL = 64, 200  # that a manifest holds
 
 
@@ -65,12 +66,13 @@ def plates(data: DataFolder) -> Target:
 
     def sources() -> list[Source]:
         scenes = [path for path in data.scenes()[0] if "voc" not in path.parts[-3]]  # VOC's plates have no boxes
-        return [
+        found = [
             Source(data.plates()[0], 0.68, (24, 170)),
             Source(data.dashcam(), 0.12, (24, 140)),
             Source(_without_targets(scenes), 0.15),
             Source(_without_targets(data.celeba()[0]), 0.05),
         ]
+        return [replace(source, tilt=_MOST_TILT) for source in found]
 
     thresholds = Thresholds(hold=(0.3, 0.2, 0.06, 0.03, 0.03), fill=0.6, late=0.2)
     credit = (
@@ -86,7 +88,8 @@ def custom(photos: Sequence[Photo], samples: float, work: Path) -> Target:
     def sources() -> list[Source]:
         copies = working_copies(photos, work / "photos")
         having = [photo for photo in copies if len(photo.boxes)]
-        return [Source(having, 0.45, (32, 220)), Source(having, 0.1), Source(copies, 0.45)]
+        found = Source(having, 0.45, (32, 220)), Source(having, 0.1), Source(copies, 0.45)
+        return [replace(source, tilt=_MOST_TILT) for source in found]
 
     thresholds = Thresholds(hold=(0.3, 0.2, 0.2, 0.2, 0.2), fill=0.8, late=0.5)
     labels = {label.casefold()[:_LONGEST_LABEL] for photo in photos for label in photo.labels if label}

@@ -1,10 +1,10 @@
-"""Views as ticks leave them, for training the tracker."""
+"""Views as ticks leave them, for training the APG."""
 
 import numpy as np
 
 from spid.core.arrays import Bools, Floats
 from spid.core.geometry import CELL, FINEST_LEVEL, PITCHES, Geometry, cell_list, enlarge, grown, shrink, split_cells
-from spid.privacy.targets import apg_inputs, context_input
+from spid.privacy.targets import context_input
 from spid.privacy.tick_limits import in_whole_pools
 from spid.privacy.tracks import Track, sightings
 from spid.sensing.measurements import Coefficients
@@ -14,10 +14,11 @@ from spid_tools.train.people import View
 from spid_tools.train.photos import log_uniform
 
 _PLANE_ORDER = np.hypot(*np.divmod(np.arange(PLANES), CELL))
+_NOISE = np.random.default_rng(0).standard_normal(1 << 20, np.float32)  # drawing it afresh would take most of a look
 
 
 class Ticks:
-    """One view, first under tracks that are made up, and then under those that the tracker's own answers give."""
+    """One view, first under tracks that are made up, and then under those that the APG's own answers give."""
 
     def __init__(self, view: View, lesson: tuple[Floats, Floats], geometry: Geometry, rng: np.random.Generator) -> None:
         (self.labels, self.weights), self._geometry, self._rng = lesson, geometry, rng
@@ -32,8 +33,8 @@ class Ticks:
         self._truth: Floats = split_cells(np.where(enlarge(lagging, CELL), earlier, view.picture)) @ ANALYSIS.T
         self._remembered = np.full(geometry.grid, rng.random() < (0.8 if view.room_is_empty else 0.15))
         self._remembered &= ~self._blob(0.3) & ~(np.roll(self._moving, rng.integers(-3, 4), 1) & (rng.random() < 0.25))
-        # A scene or a person that is new climbs from a coarse level, as far as the tracker's own answers let it.
-        self._new = (enlarge(shrink(self._moving, 4) > 0, 4) | (rng.random() < 0.8)) & (rng.random() < 0.2)
+        # A scene or a person that is new climbs from a coarse level, as far as the APG's own answers let it.
+        self._new = (enlarge(shrink(self._moving, 4) > 0, 4) | (rng.random() < 0.7)) & (rng.random() < 0.25)
         self._climb, self._safe = np.full(geometry.grid, rng.choice(3)), np.full(geometry.grid, FINEST_LEVEL)
         self.looks += 3 * bool(self._new.any())
         self._remembered &= not self._new.all()
@@ -77,7 +78,7 @@ class Ticks:
         levels = np.where(moving, levels.clip(0, self._safe), levels)
         return np.where(self._new, self._climb, levels)
 
-    def inputs(self) -> dict[str, Floats]:
+    def look(self) -> tuple[Coefficients, Floats]:
         """As a tick would give them. A track lags behind its target, and now and then loses it."""
         rng, geometry, levels = self._rng, self._geometry, self._levels()
         dark = np.zeros(geometry.grid, bool)
@@ -96,17 +97,16 @@ class Ticks:
         measured.levels = np.ceil(levels).astype(np.int8)
         reach = np.interp(levels, [MEANS, 3, 4, FINEST_LEVEL], [0.5, 1.5, 4.3, 6])[..., None]
         known = (reach >= _PLANE_ORDER) & (np.maximum(measured.levels, MEANS)[..., None] >= PLANE_LEVELS)
-        measured.coefficients[:] = self._truth * known
-        noise = rng.standard_normal((len(self._truth), known.sum()), np.float32)
-        measured.coefficients[:, known] += noise * np.float32(self._noise * log_uniform(rng, 0.015, 0.09))
+        noise = _NOISE[rng.integers(len(_NOISE) // 2) :]
+        noise = np.resize(noise[: self._truth.size], self._truth.shape)
+        measured.coefficients = (self._truth + noise * np.float32(self._noise * log_uniform(rng, 0.015, 0.08))) * known
         means = measured.coefficients[..., 0]
         for level, pool in ((0, 16), (1, 4)):
             own = ((measured.levels == level) & measured.usable).reshape(-1, pool)
             pooled = (means.reshape(len(means), -1, pool) * own).sum(axis=-1) / own.sum(axis=-1).clip(1)
             means[...] = np.where(measured.levels == level, pooled.repeat(pool, axis=-1).reshape(means.shape), means)
         difference = np.abs(geometry.cell_map(means) / CELL - self._room).max(axis=0) / (self._room.mean() + 1e-6)
-        context = context_input(difference, self._remembered & ~dark, dark)
-        return apg_inputs(measured, geometry, 1.0) | {"context": context}
+        return measured, context_input(difference, self._remembered & ~dark, dark)
 
     def advance(self, chances: Floats) -> None:
         self.looks, self._own_tracks = self.looks - 1, True
