@@ -29,7 +29,7 @@ class Collage:
 
     def __init__(self, geometry: Geometry, rng: np.random.Generator) -> None:
         self._rng, self._size = rng, (geometry.shape[1], geometry.shape[0])
-        self.picture = self.room = Image.new("RGB", self._size, (int(rng.choice([0, 0, 128, 230])),) * 3)
+        self.picture = self.room = Image.new("RGB", self._size, (max(int(rng.integers(-60, 240)), 0),) * 3)
         self.faces = self.unsure = np.zeros((0, 5))
 
     def lay(self, subject: Subject, widths: tuple[float, float] | None, cut_out: bool = False) -> None:

@@ -103,7 +103,7 @@ def train_face(data: DataFolder, run: Run, part: str, apg_steps: int | None, ima
         raise InputError(f"{run.out} holds another kind of bundle than this part belongs to; change --out")
     with run.working():
         if part in ("all", "apg"):
-            make = partial(face_episode, People(data), run.geometry)
+            make = partial(face_episode, People(data), run.geometry, run.geometry)
             finders = train_finders(_FACE, make, run.work / "finders.pt", _FACE_BATCH, run, apg_steps or _FACE_STEPS)
             for finder in finders.values():  # so that its answers are chances again
                 bias = finder.get_parameter("exit.bias")

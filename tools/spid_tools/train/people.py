@@ -16,6 +16,7 @@ from spid_tools.train.subjects import Subject, labelled, with_rooms
 THINGS = ("imagenet", "voc", "bsds500", "coco")
 """The sets that show mostly what is no face."""
 _LARGE_FACE = 45
+_PLAIN_WALL_SHARE = 0.12
 _CELEBA_HEAD = np.array([[30, 22, 148, 190]], np.float32)
 
 
@@ -29,6 +30,17 @@ class View:
     faces: Floats
     unsure: Floats
     noise: float  # as a share of the usual, for a dim scene is watched for longer
+
+    def part(self, geometry: Geometry, rng: np.random.Generator) -> View:
+        """A smaller view, most often with one of the faces in it."""
+        size, whole = np.array(geometry.shape[::-1]), np.array(self.picture.shape[:0:-1])
+        centres = (self.faces[:, :2] + self.faces[:, 2:4]) / 2
+        centres = centres[((centres > 0) & (centres < whole)).all(axis=1)]
+        centre = rng.choice(centres) if len(centres) and rng.random() < 0.7 else rng.uniform(0, whole)
+        x, y = (centre - size * rng.uniform(0.2, 0.8, 2)).clip(0, whole - size).astype(int)
+        picture, room = (own[:, y : y + size[1], x : x + size[0]] for own in (self.picture, self.room))
+        faces, unsure = (own - [x, y, x, y, 0] for own in (self.faces, self.unsure))
+        return View(picture, room, self.room_is_empty, faces, unsure, self.noise)
 
 
 class People:
@@ -79,12 +91,13 @@ class People:
         collage, subject = Collage(geometry, rng), one(subjects)
         if widths and rng.random() < (0.8 if widths[0] < _LARGE_FACE else 0.2):  # no large head floats in a room
             collage.lay(one(self._houses), None)
-        collage.lay(subject, widths)
+        if subjects is not self._houses or rng.random() > _PLAIN_WALL_SHARE:
+            collage.lay(subject, widths)
         is_empty = bool(subject.room) or not len(subject.faces)
         if live and most and rng.random() < 0.2:
             collage.litter(one(self._nobody).path)
-        if live and most and rng.random() < 0.07:  # a head alone, as in a door or behind a chair
-            collage.lay(replace(one(self._portraits), bodies=_CELEBA_HEAD), (30, 110), cut_out=True)
+        if live and most and rng.random() < 0.09:  # a head alone, as in a door or behind a chair
+            collage.lay(replace(one(self._portraits), bodies=_CELEBA_HEAD), (30, 120), cut_out=True)
         for _ in range(rng.integers(most // 2, most + 1) if live else most // 2):
             collage.lay(one(self._walkers if rng.random() < 0.25 else self._actors), (11, 48), cut_out=True)
         both = relight(np.hstack([planar(collage.picture), planar(collage.room)][: 1 + live]), rng)

@@ -18,7 +18,7 @@ from spid_tools.train.fitting import DEVICE, Lesson, autocast
 from spid_tools.train.photos import texture_crop
 from spid_tools.train.reconstructor import Reconstructor
 
-_BATCH, _SIDE = 64, 3 * BLOCK
+_BATCH, _SIDE = 16, 3 * BLOCK
 _STOCK, _STOCK_SIDE = 12_000, 5 * BLOCK
 _GRID, _BLOCKS = _SIDE // CELL, _SIDE // BLOCK
 _MOMENTS = 0, 0.4, 1.2  # ticks ago
