@@ -69,7 +69,7 @@ def _readings(now: Tensor, early: Tensor, stale: Tensor) -> tuple[Tensor, Tensor
     energy, spectrum = now.square() * (_ORDER > 0), (1 + _ORDER) ** -3
     likely = (energy.sum(1, keepdim=True) * spectrum) ** 0.6 * (_pooled(energy, 2) + 1e-6) ** 0.4
     likely = torch.lerp(_pooled(likely, 4), likely, (_uniform(0, 1, _BLOCKS) < 0.3).float())
-    known = likely * _log_uniform(0.3, 3, _BLOCKS, PLANES) > usual.square() * _log_uniform(0.02, 1.2)
+    known = likely * _log_uniform(0.3, 3, _BLOCKS, PLANES) > usual.square() * _log_uniform(0.1, 8)
     reach = _uniform(1.2, 4.6) + _uniform(-1.2, 1.2, _BLOCKS) + _uniform(-0.6, 0.6, _BLOCKS, PLANES)
     known = torch.where(moving | (_uniform(0, 1, _GRID // 2) < _uniform(-0.5, 0.4)), reach > _ORDER, known)
     held = _uniform(0, 1, _GRID // 2) * _uniform(0, 1, _BLOCKS) < _uniform(-0.05, 0.1)
