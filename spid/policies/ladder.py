@@ -28,11 +28,12 @@ def _patterns_in(access: LadderAccess, seconds: float) -> int:
 
 def _play(access: LadderAccess, plan: Callable[[int], tuple[Order, Bools]], budget: int) -> None:
     """Measure the order and the tail that `plan` gives for a budget, cut down until they fit the frame."""
-    room = access.room()
-    budget = max(min(room, budget), 0)
+    budget = max(min(access.room(), budget), 0)
     while True:
         order, tail = plan(budget)
-        if (patterns := sum(len(part.shapes) for part in access.coded(order, tail))) <= room:
+        # Planning may itself cost a pattern or two, to find the mask's witness.
+        patterns, room = sum(len(part.shapes) for part in access.coded(order, tail)), access.room()
+        if patterns <= room:
             return access.measure(order, tail)
         budget = max(min(budget, patterns) - (patterns - room) - CELLS, 0)
 

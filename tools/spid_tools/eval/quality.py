@@ -10,7 +10,7 @@ from spid.core.progress import progress
 from spid_tools.annotations import Photo, open_photo
 from spid_tools.eval.evaluation import Evaluation, Findings
 from spid_tools.eval.portraits import chosen_pairs, open_portrait, photos_of
-from spid_tools.eval.scores import mean_of_means, psnr_outside, ssim_outside
+from spid_tools.eval.scores import mean_of_means, psnr_outside, ssim_outside, with_rims
 
 _CLOSE = 70  # pixels across a face
 
@@ -22,7 +22,7 @@ def _tuning_portraits(evaluation: Evaluation) -> list[Photo]:
 
 
 def quality(evaluation: Evaluation) -> Findings:
-    """PSNR in dB and SSIM outside the faces' boxes, so that false masks count."""
+    """PSNR in dB and SSIM outside the faces and their rims, so that false masks count; and outside their tight boxes."""
     findings, scores = Findings(), {}
     scenes = evaluation.some(
         evaluation.data.scenes()[1] if evaluation.tuning else evaluation.data.files("bsds500/test/*.jpg")
@@ -35,11 +35,12 @@ def quality(evaluation: Evaluation) -> Findings:
         for source in progress(sources, f"Capturing {name}"):
             photo = open_portrait(evaluation, source)
             picture = evaluation.capture(photo.image)["published"]
-            rows.append([score(picture, photo.truth, photo.boxes) for score in (psnr_outside, ssim_outside)])
+            wide, tight = (picture, photo.truth, with_rims(photo.boxes)), (picture, photo.truth, photo.boxes)
+            rows.append([psnr_outside(*wide), psnr_outside(*tight), ssim_outside(*tight)])
             findings.add_row(scene=photo.truth, published=picture)
         scores[name] = np.transpose(rows)
         findings.figures[f"psnr_{name}"] = mean_of_means(scores[name][0])
-    for number, name in enumerate(("quality_figure", "ssim")):
+    for number, name in enumerate(("quality_figure", "quality_tight", "ssim")):
         findings.figures[name] = mean_of_means(*(own[number] for own in scores.values()))
     return findings
 

@@ -97,6 +97,11 @@ def share(events: Bools, noun: str = "faces") -> Figure:
     return _figure(events.mean(), interval.low, interval.high) | {noun: len(events)}
 
 
+def with_rims(boxes: Floats) -> Floats:
+    """Each box grown by a quarter a side and then by a cell, within which hiding a face costs no picture."""
+    return np.asarray(boxes + (np.tile(boxes[:, 2:] - boxes[:, :2], 2) / 4 + CELL) * [-1, -1, 1, 1])
+
+
 def inside(picture: Bytes, boxes: Floats, growth: float = 0) -> Bools:
     """`[y, x]`: the pixels of the boxes, each grown on every side by a share of its size."""
     covered = np.zeros(picture.shape[:2], bool)

@@ -65,7 +65,8 @@ def plates(data: DataFolder) -> Target:
     """Number plates. OCR reads next to none of them from twelve samples across."""
 
     def sources() -> list[Source]:
-        scenes = [path for path in data.scenes()[0] if "voc" not in path.parts[-3]]  # VOC's plates have no boxes
+        unboxed = set(data.objects_training())  # VOC's plates have no boxes
+        scenes = [path for path in data.scenes()[0] if path not in unboxed]
         found = [
             Source(data.plates()[0], 0.68, (24, 170)),
             Source(data.dashcam(), 0.12, (24, 140)),
