@@ -116,11 +116,7 @@ class Tuning:
     dark_shrinking: float = _tuned(
         0.1, "share of that gain", "In the dark the APG takes a face for smaller than it is."
     )
-    dark_error: float = _tuned(0.25, "share of the size", "How far off a large, doubted target's box often is.")
     jump: float = _tuned(1.5, "sizes of a target", "How far beyond its box it may have gone in a fall.")
-    jolt: float = _tuned(0.5, "share of the cells around", "So many change in two frames when a target jumps.")
-    astray_frames: int = _tuned(4, "frames", "So long after a target has jumped, what is suspect near it is filled.")
-    astray_odds: float = _tuned(0.05, "odds", "Near a target that jumped, the APG's least doubt is enough for that.")
     coasting: float = _tuned(0.5, "share of the velocity", "A target that is not found has most often slowed down.")
     track_looks: int = _tuned(12, "still frames", "Enough to see a false target's surroundings, and so to drop it.")
     moving_look: int = _tuned(4, "still frames", "Each look at a new offset tells more, so it costs more.")

@@ -88,13 +88,12 @@ class SceneMemory:
         for levels in (self.earned, self._reached):
             levels[cells] = levels[cells].clip(0, MEANS)
 
-    def ceilings(self, moving: Bools | bool, sudden: Bools | bool = False, changing: Bools | bool = False) -> Ints:
+    def ceilings(self, moving: Bools | bool, sudden: Bools | bool = False) -> Ints:
         """The finest levels that earlier frames allow.
 
-        A track may come onto any of the `moving` cells near it. `sudden` and `changing` are as for `Tracks.limits`.
+        A track may come onto any of the `moving` cells near it, and jump onto any whose change is `sudden`.
         """
-        maps = (self.geometry.cell_map(np.broadcast_to(cells, self.late.shape)) for cells in (sudden, changing))
-        tracked = cell_list(self.tracks.limits(*maps))
+        tracked = cell_list(self.tracks.limits(self.geometry.cell_map(np.broadcast_to(sudden, self.late.shape))))
         return np.where(moving & (tracked < self._ceilings), tracked, self._ceilings)
 
     def follow(self, targets: TargetMap, moved: Bools, live: bool) -> Bools:
@@ -102,9 +101,8 @@ class SceneMemory:
         background, self.targets, lit = self.background, targets, self.picture.usable
         empty = np.where(lit, background.showing, background.remembered)
         chances: Floats = self.geometry.gridded(targets.odds / (1 + targets.odds))
-        facts = lit, moved, self.picture.replaced, self.picture.levels >= MEANS, empty
-        lit, moved, replaced, sharp, empty = map(self.geometry.cell_map, facts)
-        new = cell_list(self.tracks.update(chances, lit, moved, replaced, sharp, empty, live))
+        lit, moved, levels, empty = map(self.geometry.cell_map, (lit, moved, self.picture.levels, empty))
+        new = cell_list(self.tracks.update(chances, lit, moved, levels, empty, live))
         background.wipe(new & background.showing)  # the room is not to have a target in it
         return new
 

@@ -168,6 +168,8 @@ class Finder:
             manifest = self.bundle.apgs[number][1]
             odds, chance = self._odds(checker, manifest.networks["checker"].inputs, measured, context), manifest.checker
             assert chance
+            if self.ticks:
+                answers[number] = np.sqrt(answers[number][0] * odds), answers[number][1]
             if (found := any_of((_over(odds, chance) > 1) & _passed(measured.levels))).any():
                 near = self.geometry.around(found, TUNING.found_reach)[..., None]
                 answers.append(

@@ -47,8 +47,10 @@ class TickLimits(Limits):
         new = change.upheaval & ~any_of(self._near)
         # Only a face that needs pitch 32 changes most of three blocks by three at once.
         wide = geometry.beside(geometry.count_beside(new) >= TUNING.wide_blocks) & change.changed
-        if not change.same_scene or change.upheaval.mean() > 1 / 2:
+        if not change.same_scene or new.mean() > 1 / 2:
             wide = np.ones_like(wide)
+        if not change.same_scene:
+            self._scene.tracks.look_again()
         self._scene.sudden = sudden = change.upheaval | (change.changed & ~any_of(self._near))
         self._set_limits(sudden, np.select([wide, new, change.stirred], [0, 1, MEANS + 1], FINEST_LEVEL))
         pooled = picture.usable & (self.finest == 0) & ((change.stirred | wide) & seen)[:, None]
@@ -73,7 +75,7 @@ class TickLimits(Limits):
         held = (FINEST_LEVEL - safe) * (moving & usable)
         unread = geometry.highest(held * (self.measured.quiet > 1), TUNING.moving_reach)  # it may have gone on unseen
         doubts = FINEST_LEVEL - np.maximum(geometry.highest(held, TUNING.guard_cells), unread)
-        safe = np.min([safe, doubts, scene.ceilings(self._finder.ticks, sudden[:, None], changing)], axis=0)
+        safe = np.min([safe, doubts, scene.ceilings(self._finder.ticks, sudden[:, None])], axis=0)
         self.risk = (safe[..., None] <= np.arange(FINEST_LEVEL)).astype(np.float32)
         self.finest = in_whole_pools(np.minimum(earned, safe), usable)
 
@@ -106,13 +108,9 @@ class TickLimits(Limits):
         earned: Ints = (scene.earned * ~(moved & (self._read >= 0))).clip(self._read + 1)
         earned = earned.clip((picture.levels + 1) * (picture.quiet > TUNING.moving_ticks))
         scene.earned = np.where(usable, earned, MEANS).clip(0, FINEST_LEVEL)
-        # Skin can pass for the wall that it covers, so near a target that has jumped a doubt counts as a change.
-        suspect = geometry.around(targets.odds[..., -1] > TUNING.astray_odds, TUNING.guard_cells)
-        landed = cell_list(scene.tracks.landings) & suspect & usable
-        scene.start_over(landed)
         held = scene.hold(1)
         blurred = scene.blurred | (targets.doubtful(picture.levels) & self._finder.ticks)
-        filled = targets.filled | scene.filled | scene.late | landed | ~usable
+        filled = targets.filled | scene.filled | scene.late | ~usable
         filled |= cell_list(scene.tracks.covered if self._finder.ticks else scene.tracks.spent)
         background.store(~held & ~blurred & ~geometry.around(filled, TUNING.guard_cells))
         picture.settle()

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.geometry import FINEST_LEVEL, grown
+from spid.core.geometry import BLOCK, CELL, FINEST_LEVEL, grown
 from spid.core.tuning import TUNING
 from spid.sensing.orders import MEANS
+
+_BLOCK_CELLS = BLOCK // CELL
 
 
 def _safe_level(unsafe: Floats) -> int:
@@ -62,8 +64,6 @@ class Track:
         misses: The frames in a row in which the APG has not found it.
         calm: The frames since anything moved near it.
         doubted: Whether the APG was last less than sure that it is there.
-        stir: The share of the cells around it that came to show something else in the last frame.
-        astray: For how many more frames it may be anywhere that it could have jumped to.
     """
 
     centre: Floats
@@ -76,8 +76,6 @@ class Track:
     misses: int = 0
     calm: int = 0
     doubted: bool = False
-    stir: float = 0
-    astray: int = 0
 
     @property
     def level(self) -> int:
@@ -103,16 +101,15 @@ class Track:
         )
         return np.outer(down, across)
 
-    def landing(self, grid: tuple[int, int]) -> Bools:
-        """The cells that it could have jumped to."""
-        return self.cells(grid, TUNING.jump * self.size)
-
     def darkness(self, grid: tuple[int, int]) -> Bools:
         """The cells that it takes in the next frame.
 
-        The largest targets' are whole quadrants, for the difference of two sums gives what a box has uncovered.
+        The largest targets' are whole quadrants, for the difference of two sums gives what a box has uncovered. A box
+        that fills the view leaves its border lit, or nothing would ever tell that the target had gone.
         """
-        return self.cells(grid, TUNING.speed_margin * np.abs(self.velocity), 1, 1 + (self.level < MEANS))
+        dark = self.cells(grid, TUNING.speed_margin * np.abs(self.velocity), 1, 1 + (self.level < MEANS))
+        inner = np.pad(np.ones(np.subtract(grid, 2 * _BLOCK_CELLS), bool), _BLOCK_CELLS)
+        return inner & dark if (~dark).sum() < (~inner).sum() else dark
 
     def claim(self, unclaimed: list[Sighting]) -> Sighting | None:
         """Take the sighting that is nearest to where it was expected, if any is near enough."""
@@ -125,24 +122,11 @@ class Track:
         return None if nearest is None or distance(nearest) > 1 else unclaimed.pop(nearest)
 
     def miss(self, counts: bool, in_the_light: bool) -> None:
-        """Go on without a sighting. One miss in the light nearly loses a track, and after a jump it does."""
-        extra = in_the_light * (not self.is_lost) * (TUNING.missed_frames - (not self.astray))
+        """Go on without a sighting. One miss in the light nearly loses a track."""
+        extra = in_the_light * (not self.is_lost) * (TUNING.missed_frames - 1)
         self.misses += counts * (1 + extra)
         self.velocity = self.velocity * TUNING.coasting
         self.centre = self.centre + self.velocity
-
-    def notice_jump(self, stir: float, was_slow: bool) -> None:
-        """A large, doubted target whose surroundings change all at once, although it was slow, has left its box.
-
-        The box would then only mislead the APG, so it is owed a look.
-        """
-        jumped = self.is_large and self.doubted and stir + self.stir > TUNING.jolt and was_slow
-        self.stir, self.astray = (
-            stir * (not jumped),
-            TUNING.astray_frames if jumped else max(self.astray - 1, 0) * self.doubted,
-        )
-        if jumped and self.dark_frames:
-            self.checks, self.dark_frames = max(self.checks, 1), TUNING.check_frames
 
     def choose_light(self, may_check: bool) -> None:
         """Decide whether the next frame is dark."""
@@ -183,41 +167,34 @@ class Tracks:
         return self._union(track.cells(self._grid) for track in self._tracks if not track.is_lost)
 
     @property
-    def landings(self) -> Bools:
-        """Where the targets may be that have gone astray."""
-        return self._union(track.landing(self._grid) for track in self._tracks if track.astray)
-
-    @property
     def spent(self) -> Bools:
         """Where those were that have had their looks."""
         return self._union(t.cells(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
 
-    def limits(self, sudden: Bools, changing: Bools) -> Ints:
-        """The finest level for each cell in the next frame.
-
-        A target may have jumped onto any cell whose change is `sudden`, and one astray onto any that is `changing`.
-        """
+    def limits(self, sudden: Bools) -> Ints:
+        """The finest level for each cell in the next frame. A target may have jumped onto any whose change is `sudden`."""
         limits = np.full(self._grid, FINEST_LEVEL)
         for track in self._tracks:
             margin = TUNING.guard_cells * (track.is_large or track.calm == 0) + np.abs(track.velocity)
-            error = TUNING.dark_error * track.size * (track.is_large and track.doubted)
-            rim = track.cells(self._grid, margin + error, 1)
+            rim = track.cells(self._grid, margin, 1)
             limits[rim] = limits[rim].clip(0, track.level + (track.level < MEANS))  # a mere strip of the largest
-            landing = (sudden | (changing & (track.astray > 0))) & track.landing(self._grid)
-            near = track.cells(self._grid, ahead=1) | landing
+            near = track.cells(self._grid, ahead=1) | (sudden & track.cells(self._grid, TUNING.jump * track.size))
             limits[near] = limits[near].clip(0, track.level)
         return limits
 
-    def update(
-        self, chances: Floats, lit: Bools, moved: Bools, replaced: Bools, sharp: Bools, empty: Bools, live: bool
-    ) -> Bools:
+    def look_again(self) -> None:
+        """The whole scene is another, so each track gets a last two looks in which to be found."""
+        for track in self._tracks:
+            track.looks = max(track.looks, TUNING.moving_look + 1)
+
+    def update(self, chances: Floats, lit: Bools, moved: Bools, levels: Ints, empty: Bools, live: bool) -> Bools:
         """Take in a frame, and give the cells of the targets that are new.
 
         Args:
             chances: As for `sightings`.
             lit: The cells that got light.
-            moved, replaced: Those that changed, and those that now show something else.
-            sharp: Those whose own means are known, without which the APG cannot say that a target has gone.
+            moved: Those that changed.
+            levels: How finely each is known. The APG needs some detail around a target to say that it has gone.
             empty: Those that show the remembered room, or last did before they went dark.
             live: False for photos, in which a target cannot creep unnoticed, and one look is a long one.
         """
@@ -225,14 +202,15 @@ class Tracks:
         for track in self._tracks:
             around = track.cells(self._grid, TUNING.guard_cells + 1)
             track.calm = 0 if (moved & around).any() else track.calm + 1
-            was_lit, was_slow = not track.dark_frames or track.is_lost, bool(np.abs(track.velocity).max() < 1)
+            was_lit = not track.dark_frames or track.is_lost
             if was_lit:
                 still, moving = (1, TUNING.moving_look) if live else (0, TUNING.track_looks)
                 track.looks -= still if track.calm else moving
             sighting = track.claim(unclaimed)
             deserted = not was_lit and bool(empty[around].sum() >= TUNING.deserted * around.sum())
             may_have_left = was_lit or track.calm < TUNING.calm_frames  # it cannot while all around it keeps still
-            telling = bool(sharp[around & lit].sum() >= (around & lit).sum() / 2)
+            beside = levels[around & lit & ~track.cells(self._grid)]
+            telling = bool((beside >= min(track.level + 1, MEANS)).sum() >= beside.size / 2)
             if sighting and not deserted and (sighting.is_sure or not track.is_lost):
                 if may_have_left:
                     track.follow(sighting, lit)
@@ -240,8 +218,7 @@ class Tracks:
             else:
                 track.miss(track.is_lost or (may_have_left and (deserted or telling)), was_lit and live)
             track.doubted = not (sighting and sighting.chance > TUNING.sure_in_the_dark)
-            track.notice_jump(float(replaced[around].sum() / (around & lit).sum().clip(1)) * live, was_slow)
-            track.choose_light(live and may_have_left and (telling or track.astray > 0))
+            track.choose_light(live and may_have_left and telling)
         self._tracks = [track for track in self._tracks if track.misses <= TUNING.forgotten_frames]
         covered = self.covered
         new = [
