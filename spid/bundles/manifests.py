@@ -14,7 +14,7 @@ KERNEL, STRIDE, FEATURES = 100, 2, 32
 """Its optical convolution, which is padded by half the kernel."""
 MOST_EVIDENCE_AUC = 0.675
 CONTEXT = 4
-"""The maps that tell an APG about a tick."""
+"""The maps that tell a tracker and a checker about a tick."""
 
 NEVER = 1 - 1e-15
 """A threshold that no APG reaches."""
@@ -91,7 +91,7 @@ class LadderManifest(_ImagingManifest):
     geometry: StoredGeometry = StoredGeometry()
     rounds: Annotated[int, Field(ge=6, le=32)]
     thresholds: Thresholds
-    ticks: Thresholds | None = None  # those for ticks, if the APG takes their context
+    tracker: Thresholds | None = None  # those of the APG for ticks, if it has one of its own
     checker: Probability | None = None  # if it has one, the chance at which the last check finds a target
     tick_reconstructor: bool = False  # whether it has a quicker one for ticks
 
@@ -99,8 +99,8 @@ class LadderManifest(_ImagingManifest):
     def signatures(self) -> dict[str, Signature]:
         signatures, context = ladder_signatures(self.view), {"context": (CONTEXT, *self.view.grid)}
         apg = signatures["apg"]
-        if self.ticks:
-            signatures["apg"] = Signature(inputs=apg.inputs | context, output=apg.output)
+        if self.tracker:
+            signatures["tracker"] = Signature(inputs=apg.inputs | context, output=apg.output)
         if self.checker:
             inputs = {"picture": (1, *self.view.shape), "levels": apg.inputs["levels"]}
             signatures["checker"] = Signature(inputs=inputs | context, output=apg.output)

@@ -18,6 +18,7 @@ _MOST_STAGES, _LONGEST_NAME = 64, 100
 
 class Recipe(StrEnum):
     FACE = "face"
+    FACE_TRACKER = "face-tracker"
     PLATE = "plate"
     PAPER_FACE = "paper-face"
     PAPER_PLATE = "paper-plate"
@@ -50,7 +51,6 @@ class Part(StrEnum):
     ALL = "all"
     APG = "apg"
     IMAGING = "imaging"
-    TICKS = "ticks"
 
 
 def _check_name(out: Path) -> None:
@@ -86,7 +86,7 @@ def train(
     privacy_weight: Annotated[float, typer.Option(min=0, max=1000, help="For a task: the paper's lambda.")] = 1,
     task_steps: Steps = None,
     work: Annotated[Path, typer.Option(metavar="DIR", help="For checkpoints, to resume from.")] = Path("runs"),
-    part: Annotated[Part, typer.Option(help="Train one part of `face`, and keep the others.")] = Part.ALL,
+    part: Annotated[Part, typer.Option(help="Train one part of a ladder recipe, and write no bundle.")] = Part.ALL,
     apg_steps: Steps = None,
     imaging_steps: Steps = None,
     joint_steps: Steps = None,
@@ -108,7 +108,7 @@ def train(
         from spid_tools.datasets import DataFolder
         from spid_tools.labels import celeba_splits, own_splits
         from spid_tools.train import targets
-        from spid_tools.train.ladder_recipe import train_face, train_target
+        from spid_tools.train.ladder_recipe import train_for_ticks, train_ladder
         from spid_tools.train.paper_recipe import PRESETS, train_paper
         from spid_tools.train.recipe import Run
         from spid_tools.train.task_recipe import EXPERIMENTS, Plan, train_task
@@ -133,8 +133,8 @@ def train(
         )
         return
     steps = {"apg_steps": apg_steps, "imaging_steps": imaging_steps}
-    if data and recipe == Recipe.FACE:
-        train_face(sets, run(part=None if part == Part.ALL else part, **steps), part, apg_steps, imaging_steps)
+    if recipe == Recipe.FACE_TRACKER:
+        train_for_ticks(sets, run(**steps), part, apg_steps, imaging_steps)
         return
     if boxes:
         source = _as_typed(boxes="BOXES", samples=samples, label=labels)
@@ -149,7 +149,7 @@ def train(
             target, sets, run(preset=preset, **steps, joint_steps=joint_steps, embedder_steps=embedder_steps), schedule
         )
     else:
-        train_target(target, run(apg_steps=apg_steps), apg_steps)
+        train_ladder(target, sets, run(**steps), part, apg_steps, imaging_steps)
 
 
 @app.command()

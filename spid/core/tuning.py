@@ -99,7 +99,7 @@ class Tuning:
         0.28, "share of the mean", "The tracker was trained with differences on this scale."
     )
     new_chances: tuple[float, ...] = _tuned(
-        (0.9, 0.85, 0.6, 0.5, 0.5), "probabilities, by safe level", "Start a track. A large one is hard to disprove."
+        (0.95, 0.85, 0.6, 0.5, 0.5), "probabilities, by safe level", "Start a track. A large one is hard to disprove."
     )
     following_chance: float = _tuned(0.25, "probability", "In the dark the APG has only the surroundings to go by.")
     patch_share: float = _tuned(0.4, "share of the likeliest cell's chance", "Where a target's patch ends.")

@@ -37,7 +37,7 @@ def safe_levels(risk: Floats) -> Ints:
 def finder_inputs(
     names: Collection[str], measured: Coefficients, context: Floats | None, geometry: Geometry, flat: Floats | float
 ) -> dict[str, Floats]:
-    """The inputs with these names, for an APG or a checker. Cells that get no light are grey, at level -1."""
+    """The `levels`, and the inputs with these names, for an APG or a checker. Cells that get no light are grey, at level -1."""
     usable, flats = (
         geometry.cell_map(measured.usable),
         np.broadcast_to(flat, (len(measured.coefficients), *geometry.shape)),
@@ -60,7 +60,7 @@ def finder_inputs(
 def context_input(difference: Floats, remembered: Bools, dark: Bools) -> Floats:
     """For a tick, from maps: how far each cell's mean is from any remembered room's, and the dark tracks.
 
-    The last map, all ones, tells an APG that this is a tick, in which a head that has turned away counts as a face.
+    The last map, all ones, tells a tracker that this is a tick, in which a head that has turned away counts as a face.
     """
     foreground = np.tanh(difference / TUNING.foreground_scale) * remembered
     return np.stack([foreground, remembered, dark, np.ones_like(dark)], dtype=np.float32)
@@ -131,7 +131,7 @@ class TargetMap:
 
 @dataclass(frozen=True)
 class Finder:
-    """Runs a bundle's APGs and checkers, for `ticks` or for finished frames."""
+    """Runs a bundle's APGs and checkers; for `ticks`, the tracker in place of any APG that has one."""
 
     bundle: Bundle[LadderManifest]
     geometry: Geometry
@@ -151,28 +151,33 @@ class Finder:
 
     def __call__(self, measured: Coefficients, context: Floats | None = None) -> TargetMap:
         """Ask the APGs about what has been measured."""
-        answers = [
-            (
-                self._odds(apg, own.networks["apg"].inputs, measured, context),
-                (self.ticks and own.ticks) or own.thresholds,
-            )
-            for apg, own in self.bundle.apgs
-        ]
+        answers = []
+        for number, (apg, manifest) in enumerate(self.bundle.apgs):
+            if self.ticks and manifest.tracker:
+                tracker = self.bundle.trackers[number]
+                answers.append((self._odds(tracker, ["estimate", "context"], measured, context), manifest.tracker))
+            else:
+                answers.append((self._odds(apg, ["estimate"], measured, None), manifest.thresholds))
         self.clock.charge_decision()
         return TargetMap(self.geometry, answers)
 
     def checked(self, targets: TargetMap, measured: Coefficients, context: Floats | None = None) -> TargetMap:
-        """The last check. A checker's answer counts only around what it finds to have been measured too finely."""
+        """The last check. Around what a checker sees in too much detail, its answer counts alone too.
+
+        A tick has only this one decision, so there its answer is also averaged with its APG's.
+        """
         answers = list(targets.answers)
         for number, checker in self.bundle.checkers.items():
-            manifest = self.bundle.apgs[number][1]
-            odds, chance = self._odds(checker, manifest.networks["checker"].inputs, measured, context), manifest.checker
+            odds, chance = (
+                self._odds(checker, ["picture", "context"], measured, context),
+                self.bundle.apgs[number][1].checker,
+            )
             assert chance
             if self.ticks:
                 answers[number] = np.sqrt(answers[number][0] * odds), answers[number][1]
-            if (found := any_of((_over(odds, chance) > 1) & _passed(measured.levels))).any():
-                near = self.geometry.around(found, TUNING.found_reach)[..., None]
-                answers.append(
-                    (odds * near, Thresholds(hold=(chance, chance, chance, chance, chance), fill=chance, late=chance))
-                )
+            if (
+                found := any_of((_over(odds, chance) > 1) & _passed(measured.levels)) & (measured.levels > MEANS)
+            ).any():
+                thresholds = Thresholds(hold=(chance, chance, chance, chance, chance), fill=chance, late=chance)
+                answers.append((odds * self.geometry.around(found, TUNING.found_reach)[..., None], thresholds))
         return TargetMap(self.geometry, answers)

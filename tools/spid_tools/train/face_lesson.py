@@ -18,9 +18,9 @@ _SMALL_FACE_POWER = 1.8
 _LARGE_FACE_SHARE = 0.15  # of the view, at which it counts half
 
 
-def face_episode(people: People, whole: Geometry, geometry: Geometry, rng: np.random.Generator) -> Episode:
-    """A random part of a `whole` view, for ticks or for a finished frame."""
-    view = people.view(whole, rng, live := rng.random() > _STILL_SHARE).part(geometry, rng)
+def face_episode(people: People, geometry: Geometry, rng: np.random.Generator) -> Episode:
+    """A random view, for ticks or for a finished frame."""
+    view = people.view(geometry, rng, live := rng.random() > _STILL_SHARE)
     labels, weights = labels_for(view.faces, FACE_SAMPLES, geometry)
     # Most heads in a room are small, and a large face's many cells would drown them.
     weights = weights**_SMALL_FACE_POWER / (1 + labels[MEANS].mean() / _LARGE_FACE_SHARE)

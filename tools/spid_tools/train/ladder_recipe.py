@@ -1,4 +1,4 @@
-"""The recipes for ladder bundles: `face`, and an APG alone for any other target."""
+"""The recipes for ladder bundles: for any target, and the networks for ticks that `face` has besides."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from spid.bundles.loading import MANIFEST, bundle_folder, read_manifest, read_model
-from spid.bundles.manifests import LadderManifest, Thresholds
+from spid.bundles.manifests import LadderManifest, Signature, Thresholds
 from spid.core.errors import InputError
 from spid_tools.datasets import DataFolder
 from spid_tools.train.apg import Apg, Checker
@@ -24,24 +24,15 @@ from spid_tools.train.reconstructor import Reconstructor
 from spid_tools.train.targets import Target
 from spid_tools.train.tick_imaging import tick_lesson
 
-_FACE_STEPS, _IMAGING_STEPS, _TICK_STEPS = 3000, 21_500, 12_000
-_FACE_BATCH, _TARGET_BATCH = 96, 16
+_TRACKER_STEPS, _IMAGING_STEPS, _TICK_STEPS = 3000, 21_500, 30_000
+_TRACKER_BATCH, _TARGET_BATCH = 96, 16
 _ROUNDS = 8
-_LOGITS = ("apg", "checker", "planner")
-_FACE = LadderManifest(
-    version=1,
-    name="face",
-    targets=["face"],
-    networks={},
-    rounds=_ROUNDS,
-    thresholds=Thresholds(hold=(0.15, 0.08, 0.07, 0.13, 0.13), fill=0.9, late=0.8, blur=0.1, core=0.6, rim=12),
-    ticks=Thresholds(hold=(0.25, 0.2, 0.2, 0.1, 0.1), fill=0.8, late=0.8, blur=0.15, core=0.6, rim=12),
-    checker=0.5,
-    tick_reconstructor=True,
-)
-_FACE_DATA = (
-    "WIDER FACE, CelebA, FairFace, BSDS500, Urban100, houses, and model-labelled photos of actions, things and rooms. "
-    "Most of these allow non-commercial research only, and so does this bundle."
+_LOGITS = ("apg", "tracker", "checker", "planner")
+_TRACKING = Thresholds(hold=(0.25, 0.2, 0.15, 0.06, 0.03), fill=0.8, late=0.8, blur=0.1, core=0.6, rim=12)
+_LAST_CHECK = 0.6
+_TRACKER_DATA = (
+    "WIDER FACE, CelebA, FairFace, houses, and model-labelled photos of actions, things and rooms. Most of these "
+    "allow non-commercial research only, and so does this bundle."
 )
 
 
@@ -68,20 +59,20 @@ def train_tick_reconstructor(data: DataFolder, run: Run, steps: int) -> Reconstr
 
 
 def train_finders(
-    manifest: LadderManifest, make: MakeEpisode, checkpoint: Path, batch: int, run: Run, steps: int
-) -> dict[str, nn.Module]:
-    """Train the manifest's APG, and its checker if it has one, from ImageNet weights."""
+    signatures: Mapping[str, Signature], make: MakeEpisode, checkpoint: Path, batch: int, run: Run, steps: int
+) -> nn.ModuleDict:
+    """Train an `apg` from ImageNet weights, and beside it a `checker` if that has a signature too."""
     torch.manual_seed(run.seed)
-    finders: dict[str, Apg | Checker] = {"apg": Apg(has_context=bool(manifest.ticks))}
-    if manifest.checker:
+    finders: dict[str, Apg | Checker] = {"apg": Apg(has_context="context" in signatures["apg"].inputs)}
+    if "checker" in signatures:
         finders["checker"] = Checker()
     if not checkpoint.exists():
         for finder in finders.values():
             finder.load_backbone()
     networks = nn.ModuleDict(finders)
-    lesson = partial(rollout_lesson, networks, manifest.signatures, make, run.geometry, batch)
+    lesson = partial(rollout_lesson, networks, signatures, make, run.geometry, batch)
     fit(networks, lesson, checkpoint, steps=steps, rate=1e-4 * batch**0.5 + 3e-4, seed=run.seed)
-    return dict(finders)
+    return networks
 
 
 def _export(manifest: LadderManifest, trained: Mapping[str, nn.Module], rest: Path, run: Run, credit: str) -> None:
@@ -96,31 +87,10 @@ def _export(manifest: LadderManifest, trained: Mapping[str, nn.Module], rest: Pa
     run.write(manifest.model_copy(update={"name": run.name}), models, credit)
 
 
-def train_face(data: DataFolder, run: Run, part: str, apg_steps: int | None, imaging_steps: int | None) -> None:
-    """Train `all` of a bundle for faces, or one `part`. Its other networks then stay, or are those of `face`."""
-    trained = dict[str, nn.Module]()
-    if part != "all" and (run.out / MANIFEST).exists() and read_manifest(run.out).signatures != _FACE.signatures:
-        raise InputError(f"{run.out} holds another kind of bundle than this part belongs to; change --out")
-    with run.working():
-        if part in ("all", "apg"):
-            make = partial(face_episode, People(data), run.geometry, run.geometry)
-            finders = train_finders(_FACE, make, run.work / "finders.pt", _FACE_BATCH, run, apg_steps or _FACE_STEPS)
-            for finder in finders.values():  # so that its answers are chances again
-                bias = finder.get_parameter("exit.bias")
-                bias.data -= torch.tensor(TYPICAL_WEIGHTS).log().to(bias)
-            trained |= finders
-        if part in ("all", "imaging"):
-            trained |= train_imaging(data, run, imaging_steps or _IMAGING_STEPS).named_children()
-        if part in ("all", "ticks"):
-            trained["tick-reconstructor"] = train_tick_reconstructor(data, run, imaging_steps or _TICK_STEPS)
-        if RANK == 0:
-            _export(
-                _FACE, trained, run.out if (run.out / MANIFEST).exists() else bundle_folder("face"), run, _FACE_DATA
-            )
-
-
-def train_target(target: Target, run: Run, steps: int | None) -> None:
-    """Train an APG, and write a bundle with the imaging networks of `face`."""
+def train_ladder(
+    target: Target, data: DataFolder, run: Run, part: str, apg_steps: int | None, imaging_steps: int | None
+) -> None:
+    """Train `all` and write the bundle; or train only the `apg` or the `imaging` networks, which only `face` has."""
     manifest = LadderManifest(
         version=1,
         name=run.name,
@@ -130,9 +100,35 @@ def train_target(target: Target, run: Run, steps: int | None) -> None:
         thresholds=target.thresholds,
         tick_reconstructor=True,
     )
-    with run.working():
-        make = partial(target_climb, target.sources(), target.samples, run.geometry)
-        checkpoint = run.work / f"finders-{target.name}.pt"
-        trained = train_finders(manifest, make, checkpoint, _TARGET_BATCH, run, steps or target.steps)
-        if RANK == 0:
+    trained = dict[str, nn.Module]()
+    with run.working(writes=part == "all"):
+        if target.name == "face" and part != "apg":
+            trained |= train_imaging(data, run, imaging_steps or _IMAGING_STEPS).named_children()
+        if part != "imaging":
+            make = partial(target_climb, target.sources(), target.samples, run.geometry)
+            checkpoint, steps = run.work / f"finders-{target.name}.pt", apg_steps or target.steps
+            trained |= train_finders(manifest.signatures, make, checkpoint, _TARGET_BATCH, run, steps).items()
+        if part == "all" and RANK == 0:
             _export(manifest, trained, bundle_folder("face"), run, target.data)
+
+
+def train_for_ticks(data: DataFolder, run: Run, part: str, apg_steps: int | None, imaging_steps: int | None) -> None:
+    """As `train_ladder`: a tracker, a checker and a quick reconstructor for the run's bundle, or else for `face`."""
+    base = run.out if (run.out / MANIFEST).exists() else bundle_folder("face")
+    if not isinstance(manifest := read_manifest(base), LadderManifest) or manifest.targets != ["face"]:
+        raise InputError(f"{base} is not a ladder bundle for faces; change --out")
+    manifest = manifest.model_copy(update={"tracker": _TRACKING, "checker": _LAST_CHECK, "tick_reconstructor": True})
+    trained = dict[str, nn.Module]()
+    with run.working(writes=part == "all"):
+        if part != "imaging":
+            signatures = {"apg": manifest.signatures["tracker"], "checker": manifest.signatures["checker"]}
+            make, steps = partial(face_episode, People(data), run.geometry), apg_steps or _TRACKER_STEPS
+            finders = train_finders(signatures, make, run.work / "finders.pt", _TRACKER_BATCH, run, steps)
+            for finder in finders.values():  # so that its answers are chances again
+                bias = finder.get_parameter("exit.bias")
+                bias.data -= torch.tensor(TYPICAL_WEIGHTS).log().to(bias)
+            trained |= {"tracker": finders["apg"], "checker": finders["checker"]}
+        if part != "apg":
+            trained["tick-reconstructor"] = train_tick_reconstructor(data, run, imaging_steps or _TICK_STEPS)
+        if part == "all" and RANK == 0:
+            _export(manifest, trained, base, run, _TRACKER_DATA)

@@ -31,17 +31,6 @@ class View:
     unsure: Floats
     noise: float  # as a share of the usual, for a dim scene is watched for longer
 
-    def part(self, geometry: Geometry, rng: np.random.Generator) -> View:
-        """A smaller view, most often with one of the faces in it."""
-        size, whole = np.array(geometry.shape[::-1]), np.array(self.picture.shape[:0:-1])
-        centres = (self.faces[:, :2] + self.faces[:, 2:4]) / 2
-        centres = centres[((centres > 0) & (centres < whole)).all(axis=1)]
-        centre = rng.choice(centres) if len(centres) and rng.random() < 0.7 else rng.uniform(0, whole)
-        x, y = (centre - size * rng.uniform(0.2, 0.8, 2)).clip(0, whole - size).astype(int)
-        picture, room = (own[:, y : y + size[1], x : x + size[0]] for own in (self.picture, self.room))
-        faces, unsure = (own - [x, y, x, y, 0] for own in (self.faces, self.unsure))
-        return View(picture, room, self.room_is_empty, faces, unsure, self.noise)
-
 
 class People:
     """The training sets, once `spid label` has been run on `rooms`, `actions` and the `THINGS`."""
