@@ -37,11 +37,9 @@ def safe_levels(risk: Floats) -> Ints:
 def finder_inputs(
     names: Collection[str], measured: Coefficients, context: Floats | None, geometry: Geometry, flat: Floats | float
 ) -> dict[str, Floats]:
-    """The `levels`, and the inputs with these names, for an APG or a checker. Cells that get no light are grey, at level -1."""
-    usable, flats = (
-        geometry.cell_map(measured.usable),
-        np.broadcast_to(flat, (len(measured.coefficients), *geometry.shape)),
-    )
+    """The `levels`, and the networks' other inputs with these names. Cells that get no light are grey, at level -1."""
+    usable = geometry.cell_map(measured.usable)
+    flats = np.broadcast_to(flat, (len(measured.coefficients), *geometry.shape))
 
     def lit(cells: Floats, flat: Floats, side: int) -> Floats:
         return np.where(enlarge(usable, side), geometry.join_cells(cells) / flat, np.float32(TUNING.unseen_grey))

@@ -172,7 +172,7 @@ class Tracks:
         return self._union(t.cells(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
 
     def limits(self, sudden: Bools) -> Ints:
-        """The finest level for each cell in the next frame. A target may have jumped onto any whose change is `sudden`."""
+        """The finest level for each cell in the next frame. A target may have jumped onto the `sudden` ones."""
         limits = np.full(self._grid, FINEST_LEVEL)
         for track in self._tracks:
             margin = TUNING.guard_cells * (track.is_large or track.calm == 0) + np.abs(track.velocity)

@@ -22,7 +22,7 @@ def _tuning_portraits(evaluation: Evaluation) -> list[Photo]:
 
 
 def quality(evaluation: Evaluation) -> Findings:
-    """PSNR in dB and SSIM outside the faces and their rims, so that false masks count; and outside their tight boxes."""
+    """PSNR in dB outside the faces and their rims, so that false masks count; it and SSIM outside the tight boxes."""
     findings, scores = Findings(), {}
     scenes = evaluation.some(
         evaluation.data.scenes()[1] if evaluation.tuning else evaluation.data.files("bsds500/test/*.jpg")

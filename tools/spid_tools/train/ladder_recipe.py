@@ -29,7 +29,7 @@ _TRACKER_BATCH, _TARGET_BATCH = 96, 16
 _ROUNDS = 8
 _LOGITS = ("apg", "tracker", "checker", "planner")
 _TRACKING = Thresholds(hold=(0.25, 0.2, 0.15, 0.06, 0.03), fill=0.8, late=0.8, blur=0.1, core=0.6, rim=12)
-_LAST_CHECK = 0.6
+_LAST_CHECK = 0.8
 _TRACKER_DATA = (
     "WIDER FACE, CelebA, FairFace, houses, and model-labelled photos of actions, things and rooms. Most of these "
     "allow non-commercial research only, and so does this bundle."
