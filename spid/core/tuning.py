@@ -99,7 +99,7 @@ class Tuning:
         0.28, "share of the mean", "The tracker was trained with differences on this scale."
     )
     new_chances: tuple[float, ...] = _tuned(
-        (0.95, 0.85, 0.6, 0.5, 0.5), "probabilities, by safe level", "Start a track. A large one is hard to disprove."
+        (0.95, 0.85, 0.7, 0.5, 0.5), "probabilities, by safe level", "Start a track. A large one is hard to disprove."
     )
     following_chance: float = _tuned(0.25, "probability", "In the dark the APG has only the surroundings to go by.")
     patch_share: float = _tuned(0.4, "share of the likeliest cell's chance", "Where a target's patch ends.")
@@ -109,6 +109,7 @@ class Tuning:
         "A large face's rim tells who it is too.",
     )
     speed_margin: float = _tuned(0.3, "share of a frame's step", "How far off the next place may be.")
+    lag: float = _tuned(0.35, "frames", "Half of how far a sighting can be behind, for parts of a picture are older.")
     guard_cells: int = _tuned(1, "cells", "Around a moving target, nothing is measured more finely than it may be.")
     track_reach: float = _tuned(2.5, "cells", "Beyond its own box, how far a target may be from where it was expected.")
     velocity_gain: float = _tuned(0.5, "share of the error", "Follows a fall, without the jitter of the APG's answer.")
@@ -123,6 +124,7 @@ class Tuning:
     track_checks: int = _tuned(4, "looks", "Enough to drop a false track, and too few to add up to a face.")
     check_frames: int = _tuned(2, "frames", "In the dark between two checks, so that a brief doubt takes only one.")
     sure_in_the_dark: float = _tuned(0.7, "probability", "Below, a dark track is worth one of its checks.")
+    blinding: float = _tuned(0.85, "share of the view", "More darkness leaves too little by which to see a change.")
     deserted: float = _tuned(0.95, "share of the cells around", "Where so many show the room, nobody is in the dark.")
     missed_frames: int = _tuned(2, "frames", "A track outlasts so many in which the APG loses it.")
     forgotten_frames: int = _tuned(7, "frames", "Until then a track that is found again gets no new looks.")
@@ -136,6 +138,7 @@ class Tuning:
     opening_s: float = _tuned(0.019, "seconds", "Whole blocks play for as long as the look takes to work out.")
     burst_s: float = _tuned(0.036, "seconds", "What the rest leaves of a tick, at nine a second.")
     deciding_s: float = _tuned(0.022, "seconds", "The end of a burst plays for as long as its tick takes to decide.")
+    planner_ticks: int = _tuned(2, "ticks", "Between the planner's answers, which matter only where all is still.")
     least_burst: int = _tuned(400, "patterns", "With fewer, a slow rig would spend a tick on its sums and checks.")
     refining_worth: float = _tuned(0.5, "factor on the gain", "People come before the room.")
     still_period_s: float = _tuned(0.1, "seconds", "More frames of a still scene would only cost processor time.")

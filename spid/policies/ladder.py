@@ -51,7 +51,8 @@ class Ladder:
     def __init__(self, bundle: Bundle[LadderManifest]) -> None:
         self._networks, self._rounds = bundle.networks, bundle.manifest.rounds
         self._has_quicker = bundle.manifest.tick_reconstructor
-        self._last_errors: Floats | None = None  # asked for while the last tick's tail played
+        self._last_errors: Floats | None = None  # asked for while an earlier tick's tail played
+        self._ticks = 0
 
     def library(self) -> Library:
         return Library()
@@ -112,7 +113,8 @@ class Ladder:
             return _checkable(access, order, picture.stale.max(axis=1) > TUNING.movement), tail
 
         _play(access, plan, burst + spare)
-        self._last_errors = self._errors(access)
+        self._ticks += 1
+        self._last_errors = errors if self._ticks % TUNING.planner_ticks else self._errors(access)
 
     def reconstruct(self, access: LadderAccess) -> Floats:
         """The picture of what was measured. This runs once the frame has ended, and its last readings are in."""

@@ -1,6 +1,7 @@
 """Redaction: the only way from a policy's result to a `Frame`. What the header claims comes from the gate's record."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from PIL import Image
@@ -73,6 +74,7 @@ def redact(content: Floats, record: FrameRecord, seq: int, now_s: float, scene_s
     return make_frame(_filled(_blurred(content, blurred, filled), filled, record.config.cell), masked, **header)
 
 
+@cache
 def _blend(cells: int) -> Floats:
     """`[pixel, cell]`: the weights of the cells' means along one axis."""
     distances = np.subtract.outer((np.arange(cells * CELL) + 0.5) / CELL, np.arange(cells) + 0.5)

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from spid.bundles.loading import Bundle
-from spid.bundles.manifests import CONTEXT, LadderManifest, Thresholds
+from spid.bundles.manifests import CONTEXT, NEVER, LadderManifest, Thresholds
 from spid.bundles.runtime import Network
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.clock import Clock
@@ -117,7 +117,7 @@ class TargetMap:
     def doubtful(self, levels: Ints) -> Bools:
         """`[block, cell]`: seen in detail, and may show a target (near a large one, likely does)."""
         blur = self._highest(lambda odds, limits: _over(odds, limits.blur)) > 1
-        small = any_of(blur) & ~self.geometry.around(self.odds[..., LARGE] > 1, TUNING.large_margin)
+        small = blur[..., -1] & ~self.geometry.around(self.odds[..., LARGE] > 1, TUNING.large_margin)
         passed = any_of(blur & (self.odds > 1) & _passed(levels))
         return np.asarray((small | passed) & (levels > MEANS))
 
@@ -166,16 +166,12 @@ class Finder:
         """
         answers = list(targets.answers)
         for number, checker in self.bundle.checkers.items():
-            odds, chance = (
-                self._odds(checker, ["picture", "context"], measured, context),
-                self.bundle.apgs[number][1].checker,
-            )
-            assert chance
+            odds = self._odds(checker, ["picture", "context"], measured, context)
             if self.ticks:
                 answers[number] = np.sqrt(answers[number][0] * odds), answers[number][1]
-            if (
-                found := any_of((_over(odds, chance) > 1) & _passed(measured.levels)) & (measured.levels > MEANS)
-            ).any():
+            chance = self.bundle.apgs[number][1].checker or NEVER
+            found = any_of((_over(odds, chance) > 1) & _passed(measured.levels)) & (measured.levels > MEANS)
+            if found.any():
                 thresholds = Thresholds(hold=(chance, chance, chance, chance, chance), fill=chance, late=chance)
                 answers.append((odds * self.geometry.around(found, TUNING.found_reach)[..., None], thresholds))
         return TargetMap(self.geometry, answers)

@@ -49,7 +49,6 @@ class TickLimits(Limits):
         wide = geometry.beside(geometry.count_beside(new) >= TUNING.wide_blocks) & change.changed
         if not change.same_scene or new.mean() > 1 / 2:
             wide = np.ones_like(wide)
-        if not change.same_scene:
             self._scene.tracks.look_again()
         self._scene.sudden = sudden = change.upheaval | (change.changed & ~any_of(self._near))
         self._set_limits(sudden, np.select([wide, new, change.stirred], [0, 1, MEANS + 1], FINEST_LEVEL))

@@ -6,6 +6,7 @@ no light at all; the APG follows it by its surroundings. Lengths are in cells, a
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -17,8 +18,14 @@ from spid.sensing.orders import MEANS
 _BLOCK_CELLS = BLOCK // CELL
 
 
+@cache
+def _middles(cells: int, pool: int) -> Floats:
+    """Along one axis, the middle of each cell's square of `pool` cells."""
+    return (np.arange(cells) // pool + 0.5) * pool
+
+
 def _safe_level(unsafe: Floats) -> int:
-    return min(int((np.maximum.accumulate(unsafe) < 0.5).sum()), FINEST_LEVEL - 1)
+    return next((level for level, chance in enumerate(unsafe.tolist()) if chance >= 0.5), FINEST_LEVEL - 1)
 
 
 @dataclass(frozen=True)
@@ -96,10 +103,13 @@ class Track:
         """The map of its box, so many frames `ahead`, in whole squares of `pool` cells."""
         half = np.maximum(self.size * (0.5 + TUNING.box_growth[self.level]) + margin, pool * 0.75)
         down, across = (
-            np.abs((np.arange(cells) // pool + 0.5) * pool - centre) <= reach
-            for cells, centre, reach in zip(grid, self.centre + ahead * self.velocity, half, strict=True)
+            np.abs(_middles(max(grid), pool) - (self.centre + ahead * self.velocity)[:, None]) <= half[:, None]
         )
-        return np.outer(down, across)
+        return down[: grid[0], None] & across[: grid[1]]
+
+    def cover(self, grid: tuple[int, int]) -> Bools:
+        """The cells that it may have been on in the last frame. A sighting lags, and a miss leaves more doubt."""
+        return self.cells(grid, TUNING.lag * np.abs(self.velocity) + TUNING.guard_cells * (self.misses > 0), TUNING.lag)
 
     def darkness(self, grid: tuple[int, int]) -> Bools:
         """The cells that it takes in the next frame.
@@ -108,8 +118,9 @@ class Track:
         that fills the view leaves its border lit, or nothing would ever tell that the target had gone.
         """
         dark = self.cells(grid, TUNING.speed_margin * np.abs(self.velocity), 1, 1 + (self.level < MEANS))
-        inner = np.pad(np.ones(np.subtract(grid, 2 * _BLOCK_CELLS), bool), _BLOCK_CELLS)
-        return inner & dark if (~dark).sum() < (~inner).sum() else dark
+        if dark.mean() > TUNING.blinding:
+            dark &= np.pad(np.ones(np.subtract(grid, 2 * _BLOCK_CELLS), bool), _BLOCK_CELLS)
+        return dark
 
     def claim(self, unclaimed: list[Sighting]) -> Sighting | None:
         """Take the sighting that is nearest to where it was expected, if any is near enough."""
@@ -164,7 +175,7 @@ class Tracks:
     @property
     def covered(self) -> Bools:
         """Where the targets were in the last frame."""
-        return self._union(track.cells(self._grid) for track in self._tracks if not track.is_lost)
+        return self._union(track.cover(self._grid) for track in self._tracks if not track.is_lost)
 
     @property
     def spent(self) -> Bools:

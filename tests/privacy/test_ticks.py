@@ -1,6 +1,7 @@
 """Ticks on the small rig, with an APG that is told where the face is, and the simulator's record as the witness."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -144,18 +145,39 @@ def test_a_face_that_jumps_is_not_measured_finely_where_it_lands(step, level):
     assert frame.mask[16 + step[1] : 40 + step[1], 40 + step[0] : 64 + step[0]].all()
 
 
-def test_a_face_that_jumps_and_is_only_suspected_stays_limited_and_filled_and_its_box_gets_a_look():
-    rig, old, new = settled(), under(24, 32, 24, 24), under(64, 32, 24, 24)
-    rig.safe[old] = 2
-    rig.tick(with_thing(8, 16, 56, 56), 20)
-    rig.sure, rig.odds[new], looked = False, np.exp(5.5), []
-    for _ in range(3):
-        frame = rig.tick(with_thing(56, 16, 40, 56))
-        assert not np.isin(rig.pitches()[new], (1, 2, 4)).any()
-        looked.append(rig.pitches()[old].all())
-    assert frame.mask[32:56, 64:88].all()
-    assert not frame.mask[64:].any(), "what else has moved is kept"
-    assert looked == [False, True, False]
+def test_a_face_that_fills_the_view_does_not_leave_the_camera_blind():
+    rig, face = SmallRig(), with_thing(0, 0, 128, 96, ROOM) - ROOM // 2
+    rig.safe[:] = 0
+    rig.tick(face, 20)
+    assert not rig.pitches()[under(32, 32, 64, 32)].any()
+    rig.show(ROOM)
+    for _ in range(20):  # the APG imagines a face wherever it is dark
+        rig.safe = np.where(rig.pitches() == 0, 0, 5) if rig.gate._scene.dark.any() else np.full_like(rig.safe, 5)
+        frame = rig.tick()
+    assert not frame.mask.any()
+
+
+@pytest.mark.parametrize("tick", [False, True])
+def test_what_only_the_last_check_finds_is_filled_counted_and_held_from_then_on(tick):
+    rig, face = SmallRig(with_thing(40, 40)), under(40, 40)
+
+    def checker(picture, levels, context):
+        assert picture.shape == (1, *VIEW.shape)
+        sees = face & (cell_list(levels[0]) > 3)
+        return VIEW.gridded(np.where(sees[..., None] & (np.arange(5) >= 3), 20, -8)).astype(np.float32)
+
+    manifest = rig.bundle.manifest.model_copy(update={"checker": 0.5})
+    rig.bundle = replace(rig.bundle, apgs=[(rig.bundle.apgs[0][0], manifest)], checkers={0: checker})
+    for _ in range(8):
+        frame = rig.take(tick)
+        if rig.outcome.late:
+            break
+    assert rig.outcome.late
+    assert frame.mask[pixels_of(face)].all()
+    assert frame.mask.mean() < 0.15
+    rig.watch()
+    assert rig.take(tick).mask[pixels_of(face)].all()
+    assert not np.isin(rig.pitches()[face], (1, 2)).any()
 
 
 def test_a_box_hardly_shrinks_in_the_dark():
