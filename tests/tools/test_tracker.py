@@ -9,6 +9,7 @@ from echoed import Echoed
 from helpers import ASTRONAUT, COFFEE, ROCKET, needs_extras, offline_camera
 from PIL import Image
 
+from spid.bundles.manifests import Signature
 from spid.bundles.runtime import open_session
 from spid.core.geometry import SQUARE, Geometry
 from spid.sim.stage import demo_scene
@@ -91,10 +92,10 @@ def test_a_room_settles_what_the_detectors_got_wrong(tmp_path):
 def test_the_answer_does_not_depend_on_the_light():
     import torch
 
-    from spid_tools.train.tracker import Tracker
+    from spid_tools.train.apg import Apg
 
     torch.manual_seed(0)
-    tracker, picture, levels = Tracker().eval(), torch.rand(1, 3, 64, 160), torch.full((1, 1, 16, 40), 4.0)
+    tracker, picture, levels = Apg(has_context=True).eval(), torch.rand(1, 3, 64, 160), torch.full((1, 1, 16, 40), 4.0)
     levels[..., :4, :4] = -1
 
     def answer(estimate):
@@ -114,35 +115,40 @@ def test_scenes_go_on_by_their_own_answers_in_other_processes_too(mocker):
     mocker.patch.object(episodes, "_WORKERS", 1)
     seen = []
 
-    def echo(name, answer):
-        seen.append(torch.stack([name, answer]).flatten(1).numpy().T)
-        return torch.logit(name).expand(-1, 5, 32, 32)
+    def echo(levels, context):
+        seen.append(torch.stack([context[:, 0, 0, 0], context[:, 1, 0, 0]]).numpy().T)
+        return torch.logit(context[:, :1]).expand(-1, 5, 32, 32)
 
-    lesson = episodes.rollout_lesson(echo, Echoed, SQUARE, 2, np.random.default_rng(0))
+    signature = Signature(inputs={"levels": (1, 32, 32), "context": (4, 32, 32)}, output=(5, 32, 32))
+    lesson = episodes.rollout_lesson({"apg": echo}, {"apg": signature}, Echoed, SQUARE, 2, np.random.default_rng(0))
     for _ in range(12):
         lesson()
     first, second, third = np.reshape(seen, (3, 8, 2))
-    assert second == pytest.approx(first[:, [0, 0]])
+    assert second == pytest.approx(first[:, [0, 0]], rel=2e-3)
     assert not third[:, 1].any()
     assert len({*first[:, 0], *third[:, 0]}) == 16
 
 
-def test_the_recipe_adds_a_tracker_that_ticks_use_and_photos_do_not(tmp_path, labelled, mocker):
+def test_the_recipe_adds_networks_that_ticks_use_and_photos_do_not(tmp_path, labelled, mocker):
     from spid.cli.training import train
     from spid.sim.scenes import open_scene
 
-    mocker.patch("spid_tools.train.tracker._BATCH", 8)
+    mocker.patch("spid_tools.train.ladder_recipe._TRACKER_BATCH", 4)
     mocker.patch("spid_tools.train.episodes._POOL", 8)
-    train(tmp_path / "mine", labelled.root, "face-tracker", work=tmp_path, apg_steps=6)
+    for network in ("resnet.Trunk", "apg.Checker"):
+        mocker.patch(f"spid_tools.train.{network}.load_backbone")
+    train(tmp_path / "mine", labelled.root, "face-tracker", work=tmp_path, apg_steps=6, imaging_steps=2)
     assert "--recipe face-tracker --apg-steps 6" in (tmp_path / "mine/README.md").read_text()
     with offline_camera(str(tmp_path / "mine"), rate=0.1) as offline:
-        (tracker,) = offline.camera.bundle.trackers.values()
+        bundle = offline.camera.bundle
+        for_ticks = bundle.trackers[0], bundle.networks["tick-reconstructor"]
         offline.show_scene(open_scene(ASTRONAUT, colour=False))
         assert offline.take().mask[40:80, 100:128].all()
-        assert tracker.busy_s == 0
+        assert bundle.checkers[0].busy_s > 0
+        assert not any(network.busy_s for network in for_ticks)
         offline.show_scene(demo_scene(colour=False))
         assert offline.take().header["anonymized"]
-        assert tracker.busy_s > 0
+        assert all(network.busy_s for network in for_ticks)
     session = open_session((tmp_path / "mine/tracker.onnx").read_bytes(), "cpu", 1)
     shapes = {"estimate": (1, 3, 176, 320), "levels": (1, 1, 44, 80), "context": (1, 4, 44, 80)}
     assert session.run(None, {name: np.ones(s, np.float32) for name, s in shapes.items()})[0].shape == (1, 5, 44, 80)

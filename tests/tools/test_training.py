@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,7 +43,7 @@ def torchrun(*arguments):
 @pytest.fixture
 def offline(mocker):
     mocker.patch("spid_tools.train.resnet.Trunk.load_backbone")
-    mocker.patch("spid_tools.train.apg._BATCH", 2)
+    mocker.patch("spid_tools.train.ladder_recipe._TARGET_BATCH", 2)
 
 
 def captured_with(bundle, *options):
@@ -58,7 +59,7 @@ def test_training_resumes_under_torchrun_and_exports_a_bundle_that_runs(tmp_path
     from spid_tools.train import ladder_recipe, recipe, targets
 
     run = recipe.Run(tmp_path, tmp_path / "mine")
-    ladder_recipe.train_apg(targets.faces(DataFolder(data), tmp_path), run, 2)
+    ladder_recipe.train_ladder(targets.faces(DataFolder(data), tmp_path), DataFolder(data), run, "apg", 2, None)
     before = ladder_recipe.train_imaging(DataFolder(data), run, 1).state_dict()
     torchrun(
         "-m",
@@ -129,16 +130,24 @@ def test_the_papers_recipe_trains_both_networks(tmp_path, data, offline, mocker,
 
 @pytest.mark.parametrize("geometry", [SQUARE, Geometry(4, 10)])
 def test_a_training_frames_label_lies_on_its_target(tmp_path, geometry):
-    from spid_tools.train.apg import labels_for
+    from spid_tools.train.episodes import labels_for
     from spid_tools.train.photos import Source
 
     (image := Image.new("RGB", (900, 700))).paste("white", box := (400, 300, 520, 420))
     image.save(path := tmp_path / "target.png")
-    source, rng = Source([Photo(path, np.array([box], float))], 1, (50, 60)), np.random.default_rng(0)
+    source, rng = Source([Photo(path, np.array([box], float))], 1, (50, 60), tilt=45), np.random.default_rng(0)
     for _ in range(8):
         picture, boxes = source.draw(geometry, rng)
         white, labelled = shrink(picture[0], CELL) > 0.5, labels_for(boxes, 7, geometry)[0][-1] > 0.5
         assert (white & labelled).sum() > 0.7 * (white | labelled).sum()
+
+
+def test_the_data_folder_may_be_the_current_one(data, monkeypatch):
+    from spid_tools.train.targets import plates
+
+    monkeypatch.chdir(data)
+    scenes = plates(DataFolder(Path())).sources()[2].photos
+    assert {photo.path.parts[0] for photo in scenes} == {"bsds500", "urban100"}
 
 
 def test_the_papers_losses_and_full_size():

@@ -104,7 +104,7 @@ class _Scenes(IterableDataset[tuple[int, int, dict[str, Tensor]]]):
 
 
 def rollout_lesson(
-    networks: nn.ModuleDict,
+    networks: Mapping[str, nn.Module],
     signatures: Mapping[str, Signature],
     make: MakeEpisode,
     geometry: Geometry,

@@ -70,7 +70,7 @@ def train_finders(
         for finder in finders.values():
             finder.load_backbone()
     networks = nn.ModuleDict(finders)
-    lesson = partial(rollout_lesson, networks, signatures, make, run.geometry, batch)
+    lesson = partial(rollout_lesson, finders, signatures, make, run.geometry, batch)
     fit(networks, lesson, checkpoint, steps=steps, rate=1e-4 * batch**0.5 + 3e-4, seed=run.seed)
     return networks
 
