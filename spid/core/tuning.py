@@ -108,7 +108,7 @@ class Tuning:
         "shares of the size a side, by safe level",
         "A large face's rim tells who it is too.",
     )
-    speed_margin: float = _tuned(0.3, "share of a frame's step", "How far off the next place may be.")
+    speed_margin: float = _tuned(0.15, "share of a frame's step", "How far off the next place may be.")
     lag: float = _tuned(0.35, "frames", "Half of how far a sighting can be behind, for parts of a picture are older.")
     guard_cells: int = _tuned(1, "cells", "Around a moving target, nothing is measured more finely than it may be.")
     track_reach: float = _tuned(2.5, "cells", "Beyond its own box, how far a target may be from where it was expected.")
@@ -117,6 +117,7 @@ class Tuning:
     dark_shrinking: float = _tuned(
         0.1, "share of that gain", "In the dark the APG takes a face for smaller than it is."
     )
+    dark_error: float = _tuned(0.25, "share of the size", "How far off the box of a large target that moves often is.")
     jump: float = _tuned(1.5, "sizes of a target", "How far beyond its box it may have gone in a fall.")
     coasting: float = _tuned(0.5, "share of the velocity", "A target that is not found has most often slowed down.")
     track_looks: int = _tuned(12, "still frames", "Enough to see a false target's surroundings, and so to drop it.")
@@ -136,8 +137,8 @@ class Tuning:
     early_markup: float = _tuned(1.2, "factor on the price", "Keeps patterns for later rounds, which know more.")
     thinking_s: float = _tuned(0.027, "seconds", "The end of a round plays for as long as the next takes to decide.")
     opening_s: float = _tuned(0.019, "seconds", "Whole blocks play for as long as the look takes to work out.")
-    burst_s: float = _tuned(0.036, "seconds", "What the rest leaves of a tick, at nine a second.")
-    deciding_s: float = _tuned(0.022, "seconds", "The end of a burst plays for as long as its tick takes to decide.")
+    burst_s: float = _tuned(0.03, "seconds", "What the rest leaves of a tick, at nine a second.")
+    deciding_s: float = _tuned(0.027, "seconds", "The end of a burst plays for as long as its tick takes to decide.")
     planner_ticks: int = _tuned(2, "ticks", "Between the planner's answers, which matter only where all is still.")
     least_burst: int = _tuned(400, "patterns", "With fewer, a slow rig would spend a tick on its sums and checks.")
     refining_worth: float = _tuned(0.5, "factor on the gain", "People come before the room.")

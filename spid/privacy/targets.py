@@ -162,13 +162,16 @@ class Finder:
     def checked(self, targets: TargetMap, measured: Coefficients, context: Floats | None = None) -> TargetMap:
         """The last check. Around what a checker sees in too much detail, its answer counts alone too.
 
-        A tick has only this one decision, so there its answer is also averaged with its APG's.
+        A tick has only this one decision, so there its answer is also averaged with its APG's, and a place is blurred
+        if both doubt it.
         """
         answers = list(targets.answers)
         for number, checker in self.bundle.checkers.items():
             odds = self._odds(checker, ["picture", "context"], measured, context)
             if self.ticks:
-                answers[number] = np.sqrt(answers[number][0] * odds), answers[number][1]
+                theirs, limits = answers[number]
+                answers[number] = np.sqrt(theirs * odds), limits.model_copy(update={"blur": NEVER})
+                answers.append((np.minimum(theirs, odds), limits))
             chance = self.bundle.apgs[number][1].checker or NEVER
             found = any_of((_over(odds, chance) > 1) & _passed(measured.levels)) & (measured.levels > MEANS)
             if found.any():

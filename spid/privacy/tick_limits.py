@@ -108,7 +108,10 @@ class TickLimits(Limits):
         earned = earned.clip((picture.levels + 1) * (picture.quiet > TUNING.moving_ticks))
         scene.earned = np.where(usable, earned, MEANS).clip(0, FINEST_LEVEL)
         held = scene.hold(1)
-        blurred = scene.blurred | (targets.doubtful(picture.levels) & self._finder.ticks)
+        # What has just come up to a large target, and was measured in detail before its track got there, may be a chin.
+        beside = cell_list(scene.tracks.rims) & (picture.levels > MEANS) & (picture.quiet <= TUNING.calm_frames)
+        doubtful = targets.doubtful(picture.levels) | (beside & ~background.showing)
+        blurred = scene.blurred | (doubtful & self._finder.ticks)
         filled = targets.filled | scene.filled | scene.late | ~usable
         filled |= cell_list(scene.tracks.covered if self._finder.ticks else scene.tracks.spent)
         background.store(~held & ~blurred & ~geometry.around(filled, TUNING.guard_cells))

@@ -111,6 +111,13 @@ class Track:
         """The cells that it may have been on in the last frame. A sighting lags, and a miss leaves more doubt."""
         return self.cells(grid, TUNING.lag * np.abs(self.velocity) + TUNING.guard_cells * (self.misses > 0), TUNING.lag)
 
+    def rim(self, grid: tuple[int, int]) -> Bools:
+        """Its box in the next frame, and the cells around that a part of it may be on."""
+        margin = TUNING.guard_cells * (self.is_large or self.calm == 0) + np.abs(self.velocity)
+        return self.cells(
+            grid, margin + TUNING.dark_error * self.size * (self.is_large and self.calm < TUNING.moving_ticks), 1
+        )
+
     def darkness(self, grid: tuple[int, int]) -> Bools:
         """The cells that it takes in the next frame.
 
@@ -178,6 +185,11 @@ class Tracks:
         return self._union(track.cover(self._grid) for track in self._tracks if not track.is_lost)
 
     @property
+    def rims(self) -> Bools:
+        """Where a part of a large target may be."""
+        return self._union(t.rim(self._grid) for t in self._tracks if t.is_large and not t.is_lost)
+
+    @property
     def spent(self) -> Bools:
         """Where those were that have had their looks."""
         return self._union(t.cells(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
@@ -186,8 +198,7 @@ class Tracks:
         """The finest level for each cell in the next frame. A target may have jumped onto the `sudden` ones."""
         limits = np.full(self._grid, FINEST_LEVEL)
         for track in self._tracks:
-            margin = TUNING.guard_cells * (track.is_large or track.calm == 0) + np.abs(track.velocity)
-            rim = track.cells(self._grid, margin, 1)
+            rim = track.rim(self._grid)
             limits[rim] = limits[rim].clip(0, track.level + (track.level < MEANS))  # a mere strip of the largest
             near = track.cells(self._grid, ahead=1) | (sudden & track.cells(self._grid, TUNING.jump * track.size))
             limits[near] = limits[near].clip(0, track.level)

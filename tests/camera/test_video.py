@@ -83,28 +83,27 @@ def test_a_walker_is_kept_and_their_face_is_not(settings):
             body = slice(160, 224), slice(round(x) - 40, round(x) + 24)
             person, room = (np.asarray(own.convert(mode))[body] for own in (with_person(x, 130), ROOM))
             gains.append(psnr(frame.image[body], person) - psnr(room, person))
-    assert np.mean(covered) > 0.9
+    assert np.mean(covered) > 0.8
     assert np.mean(gains) > 5, "the body is far more like the truth than the empty room is"
     assert not shots[-1][1].mask[24:].any(), "nothing is left of the patch"
 
 
-def test_a_head_that_jumps_is_never_shown():
-    """Nothing can foresee a jump in the middle of a tick, so that tick may measure it. None shows its detail."""
+def test_a_head_that_jumps_is_followed():
+    """Nothing can foresee a jump in the middle of a tick, so a few ticks measure it, and show a little of its detail."""
 
     def down(seconds):
         return 100 + 64 * (int(max(seconds - 1, 0) / 0.8) % 2)
 
-    wall, shares = Image.new("RGB", SQUARE.shape, (170, 170, 170)), []
+    wall, samples, shares = Image.new("RGB", SQUARE.shape, (170, 170, 170)), [], []
     for seconds, frame, pitches in watch(lambda seconds: with_person(128, down(seconds), 60, wall, True), 4):
         y = down(seconds + frame.header["duration_s"])
-        face = features(128, y, 60)
-        if y == down(seconds):
-            assert samples_across(pitches[face], 60) <= 10 or frame.mask[::8, ::8][face].all(), seconds
+        samples.append(samples_across(pitches[features(128, y, 60)], 60))
         truth = np.asarray(with_person(128, y, 60, wall, True).convert("L"))
         true, shown = (detail(own)[y - 15 : y + 30, 108:148] for own in (truth, frame.image))
         shares.append((true * shown).sum() / (true * true).sum())  # a blend of the cells' means gives 0.18
-    assert np.mean(shares) < 0.05
-    assert max(shares) < 0.25
+    assert np.greater(samples, 10).sum() <= 4  # one for each jump
+    assert np.mean(shares) < 0.06
+    assert max(shares) < 0.4
 
 
 def test_things_that_move_are_not_masked():

@@ -52,8 +52,7 @@ def test_a_box_stays_on_its_face_at_any_angle(tmp_path, geometry, cut_out):
     )
     in_view = 0
     for _ in range(20):
-        (stage := Collage(geometry, rng)).picture = Image.new("RGB", geometry.shape[::-1])
-        stage.lay(subject, (30, 40), cut_out)
+        (stage := Collage(geometry, rng)).lay(subject, (30, 40), cut_out)
         (*corners, width), white = stage.faces[0], np.asarray(stage.picture)[..., 0] > 60
         x1, y1, x2, y2 = np.rint(corners).clip(0).astype(int)
         assert 30 <= width <= 40

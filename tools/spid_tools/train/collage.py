@@ -27,9 +27,9 @@ def _outline(subject: Subject, image: Image.Image) -> Image.Image:
 class Collage:
     """Lays photos over one another."""
 
-    def __init__(self, geometry: Geometry, rng: np.random.Generator) -> None:
+    def __init__(self, geometry: Geometry, rng: np.random.Generator, grey: int = 0) -> None:
         self._rng, self._size = rng, (geometry.shape[1], geometry.shape[0])
-        self.picture = self.room = Image.new("RGB", self._size, (max(int(rng.integers(-60, 240)), 0),) * 3)
+        self.picture = self.room = Image.new("RGB", self._size, (grey,) * 3)
         self.faces = self.unsure = np.zeros((0, 5))
 
     def lay(self, subject: Subject, widths: tuple[float, float] | None, cut_out: bool = False) -> None:
@@ -37,7 +37,7 @@ class Collage:
         rng, frame = self._rng, np.array(self._size)
         with Image.open(subject.path) as file:
             size = np.array(file.size, float)
-            zoom = (frame / size).max() * log_uniform(rng, 1, rng.choice([1.2, 1.7, 2.6]))
+            zoom = (frame / size).max() * 2.6 ** rng.random() ** 2
             centre = rng.uniform(frame / 2 / zoom - 1e-6, size - frame / 2 / zoom + 1e-6)
             if widths and len(subject.faces):
                 width, spans = log_uniform(rng, *widths), (subject.faces[:, 2:] - subject.faces[:, :2]).min(axis=1)

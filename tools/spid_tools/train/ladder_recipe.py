@@ -28,7 +28,7 @@ _TRACKER_STEPS, _IMAGING_STEPS, _TICK_STEPS = 3000, 21_500, 30_000
 _TRACKER_BATCH, _TARGET_BATCH = 96, 16
 _ROUNDS = 8
 _LOGITS = ("apg", "tracker", "checker", "planner")
-_TRACKING = Thresholds(hold=(0.25, 0.2, 0.2, 0.07, 0.035), fill=0.8, late=0.8, blur=0.12, core=0.6, rim=12)
+_TRACKING = Thresholds(hold=(0.3, 0.25, 0.25, 0.15, 0.07), fill=0.8, late=0.8, blur=0.14, core=0.6, rim=12)
 _LAST_CHECK = 0.8
 _TRACKER_DATA = (
     "WIDER FACE, CelebA, FairFace, houses, and model-labelled photos of actions, things and rooms. Most of these "

@@ -77,7 +77,7 @@ class People:
 
         shares = [in_ticks if live else in_stills for in_stills, in_ticks, *_ in self._kinds]
         *_, subjects, widths, most = self._kinds[rng.choice(len(shares), p=shares)]
-        collage, subject = Collage(geometry, rng), one(subjects)
+        collage, subject = Collage(geometry, rng, max(int(rng.integers(-60, 240)), 0)), one(subjects)
         if widths and rng.random() < (0.8 if widths[0] < _LARGE_FACE else 0.2):  # no large head floats in a room
             collage.lay(one(self._houses), None)
         if subjects is not self._houses or rng.random() > _PLAIN_WALL_SHARE:
