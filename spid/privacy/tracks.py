@@ -105,7 +105,7 @@ class Track:
         down, across = (
             np.abs(_middles(max(grid), pool) - (self.centre + ahead * self.velocity)[:, None]) <= half[:, None]
         )
-        return down[: grid[0], None] & across[: grid[1]]
+        return np.asarray(down[: grid[0], None] & across[: grid[1]])
 
     def cover(self, grid: tuple[int, int]) -> Bools:
         """The cells that it may have been on in the last frame. A sighting lags, and a miss leaves more doubt."""
