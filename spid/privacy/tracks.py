@@ -71,6 +71,7 @@ class Track:
         misses: The frames in a row in which the APG has not found it.
         calm: The frames since anything moved near it.
         doubted: Whether the APG was last less than sure that it is there.
+        restless: Whether, in a video, something has just moved near it.
     """
 
     centre: Floats
@@ -83,6 +84,7 @@ class Track:
     misses: int = 0
     calm: int = 0
     doubted: bool = False
+    restless: bool = True
 
     @property
     def level(self) -> int:
@@ -114,9 +116,7 @@ class Track:
     def rim(self, grid: tuple[int, int]) -> Bools:
         """Its box in the next frame, and the cells around that a part of it may be on."""
         margin = TUNING.guard_cells * (self.is_large or self.calm == 0) + np.abs(self.velocity)
-        return self.cells(
-            grid, margin + TUNING.dark_error * self.size * (self.is_large and self.calm < TUNING.moving_ticks), 1
-        )
+        return self.cells(grid, margin + TUNING.dark_error * self.size * (self.is_large and self.restless), 1)
 
     def darkness(self, grid: tuple[int, int]) -> Bools:
         """The cells that it takes in the next frame.
@@ -224,6 +224,7 @@ class Tracks:
         for track in self._tracks:
             around = track.cells(self._grid, TUNING.guard_cells + 1)
             track.calm = 0 if (moved & around).any() else track.calm + 1
+            track.restless = live and track.calm < TUNING.moving_ticks
             was_lit = not track.dark_frames or track.is_lost
             if was_lit:
                 still, moving = (1, TUNING.moving_look) if live else (0, TUNING.track_looks)
@@ -244,7 +245,7 @@ class Tracks:
         self._tracks = [track for track in self._tracks if track.misses <= TUNING.forgotten_frames]
         covered = self.covered
         new = [
-            Track(s.centre, s.size, s.unsafe)
+            Track(s.centre, s.size, s.unsafe, restless=live)
             for s in unclaimed
             if s.is_sure and (s.weights * ~covered).sum() > s.weights.sum() / 2
         ]

@@ -89,7 +89,7 @@ def test_a_walker_is_kept_and_their_face_is_not(settings):
 
 
 def test_a_head_that_jumps_is_followed():
-    """Nothing can foresee a jump in the middle of a tick, so a few ticks measure it, and show a little of its detail."""
+    """Nothing can foresee a jump in the middle of a tick, so a few ticks measure it, and show some of its detail."""
 
     def down(seconds):
         return 100 + 64 * (int(max(seconds - 1, 0) / 0.8) % 2)

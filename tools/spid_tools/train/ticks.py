@@ -99,7 +99,8 @@ class Ticks:
         known = (reach >= _PLANE_ORDER) & (np.maximum(measured.levels, MEANS)[..., None] >= PLANE_LEVELS)
         noise = _NOISE[rng.integers(len(_NOISE) // 2) :]
         noise = np.resize(noise[: self._truth.size], self._truth.shape)
-        measured.coefficients[:] = (self._truth + noise * np.float32(self._noise * log_uniform(rng, 0.015, 0.08))) * known
+        deviation = np.float32(self._noise * log_uniform(rng, 0.015, 0.08))
+        measured.coefficients[:] = (self._truth + deviation * noise) * known
         means = measured.coefficients[..., 0]
         for level, pool in ((0, 16), (1, 4)):
             own = ((measured.levels == level) & measured.usable).reshape(-1, pool)
