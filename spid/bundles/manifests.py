@@ -105,7 +105,8 @@ class LadderManifest(_ImagingManifest):
             inputs = {"picture": (1, *self.view.shape), "levels": apg.inputs["levels"]}
             signatures["checker"] = Signature(inputs=inputs | context, output=apg.output)
         if self.tick_reconstructor:
-            signatures["tick-reconstructor"] = signatures["reconstructor"]
+            whole, room = signatures["reconstructor"], {"room": (PLANES, *self.view.grid)}
+            signatures["tick-reconstructor"] = Signature(inputs=whole.inputs | room, output=whole.output)
         return signatures
 
 

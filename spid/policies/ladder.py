@@ -50,7 +50,6 @@ class Ladder:
 
     def __init__(self, bundle: Bundle[LadderManifest]) -> None:
         self._networks, self._rounds = bundle.networks, bundle.manifest.rounds
-        self._has_quicker = bundle.manifest.tick_reconstructor
         self._last_errors: Floats | None = None  # asked for while an earlier tick's tail played
         self._ticks = 0
 
@@ -120,8 +119,11 @@ class Ladder:
         """The picture of what was measured. This runs once the frame has ended, and its last readings are in."""
         measured, geometry = access.measured, access.geometry
         luma, noise = measured.luma, geometry.gridded(measured.noise)
-        role = "tick-reconstructor" if access.is_live and self._has_quicker else "reconstructor"
-        picture = self._networks[role](coefficients=geometry.gridded(luma), noise=noise)
+        inputs = {"coefficients": geometry.gridded(luma), "noise": noise}
+        if access.is_live and (quicker := self._networks.get("tick-reconstructor")):
+            picture = quicker(**inputs, room=geometry.gridded(access.background))
+        else:
+            picture = self._networks["reconstructor"](**inputs)
         if len(measured.coefficients) > 1:
             chroma = geometry.gridded(measured.coefficients[::2] - luma).reshape(-1, *geometry.grid)
             noise = np.where(noise < 0, noise, noise * TUNING.chroma_noise)

@@ -29,7 +29,10 @@ class LadderAccess(Access):
 
     Attributes:
         is_live: Whether the frame is one of a video's ticks.
+        background: Once the frame has ended, the remembered room, as `Background.luma` gives it.
     """
+
+    background: Floats
 
     def __init__(
         self, mask: MaskGuard, config: Config, bundle: Bundle[LadderManifest], scene: SceneMemory, tick: bool
@@ -180,7 +183,8 @@ class LadderAccess(Access):
             self._absorb(self._playing)
             self._playing = []
         outcome = self._limits.finish()
-        self._measured = self._measured.copy()  # the next frame begins while this one's picture is made
+        # The next frame begins while this one's picture is made.
+        self._measured, self.background = self._measured.copy(), self._scene.background.luma(self._mask.rig.clock.now())
         return outcome
 
     def _check(self) -> None:

@@ -1,8 +1,8 @@
 """Asks the ladder's APGs where the targets are."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -83,26 +83,36 @@ def _hold(geometry: Geometry, odds: Floats, thresholds: Thresholds) -> Floats:
 
 
 @dataclass(frozen=True)
+class Answer:
+    """A network's `odds` that each level is unsafe, `[block, cell, level - 1]`, times the strictness.
+
+    `doubt` has those that count for blurring.
+    """
+
+    odds: Floats
+    doubt: Floats
+    thresholds: Thresholds
+
+
+@dataclass(frozen=True)
 class TargetMap:
-    """Each APG's odds that each level is unsafe, `[block, cell, level - 1]`, times the strictness; its thresholds."""
+    """What the networks' answers say together: the worst that any says."""
 
     geometry: Geometry
-    answers: Sequence[tuple[Floats, Thresholds]]
+    answers: Sequence[Answer]
 
-    def _highest(self, share: Callable[[Floats, Thresholds], Floats]) -> Floats:
-        highest = np.zeros((self.geometry.blocks, CELLS, FINEST_LEVEL), np.float32)
-        for answer in self.answers:
-            highest = np.maximum(highest, share(*answer))
-        return highest
+    def _highest(self, share: Callable[[Answer], Floats]) -> Floats:
+        nothing = np.zeros((self.geometry.blocks, CELLS, FINEST_LEVEL), np.float32)
+        return reduce(np.maximum, map(share, self.answers), nothing)
 
     @cached_property
     def odds(self) -> Floats:
-        return self._highest(lambda odds, _: odds)
+        return self._highest(lambda answer: answer.odds)
 
     @cached_property
     def hold(self) -> Floats:
         """1 or more where a level may not be shown."""
-        return self._highest(partial(_hold, self.geometry))
+        return self._highest(lambda answer: _hold(self.geometry, answer.odds, answer.thresholds))
 
     @property
     def safe_levels(self) -> Ints:
@@ -112,18 +122,18 @@ class TargetMap:
     @property
     def filled(self) -> Bools:
         """`[block, cell]`: sure to show a target."""
-        return any_of(self._highest(lambda odds, limits: _over(odds, limits.fill)) > 1)
+        return any_of(self._highest(lambda answer: _over(answer.odds, answer.thresholds.fill)) > 1)
 
     def doubtful(self, levels: Ints) -> Bools:
         """`[block, cell]`: seen in detail, and may show a target (near a large one, likely does)."""
-        blur = self._highest(lambda odds, limits: _over(odds, limits.blur)) > 1
+        blur = self._highest(lambda answer: _over(answer.doubt, answer.thresholds.blur)) > 1
         small = blur[..., -1] & ~self.geometry.around(self.odds[..., LARGE] > 1, TUNING.large_margin)
         passed = any_of(blur & (self.odds > 1) & _passed(levels))
         return np.asarray((small | passed) & (levels > MEANS))
 
     def found_late(self, levels: Ints) -> Bools:
         """`[block, cell]`: likely to show a target, and already measured too finely for it."""
-        late = self._highest(lambda odds, limits: _over(odds, limits.late)) > 1
+        late = self._highest(lambda answer: _over(answer.odds, answer.thresholds.late)) > 1
         return any_of(late & _passed(levels))
 
 
@@ -143,19 +153,22 @@ class Finder:
         """Whether there is any APG."""
         return bool(self.bundle.apgs)
 
-    def _odds(self, network: Network, names: Collection[str], measured: Coefficients, context: Floats | None) -> Floats:
-        logits = network(**finder_inputs(names, measured, context if self.ticks else None, self.geometry, self.flat))
-        return np.asarray(self.strictness * np.exp(blocked(logits).clip(-30, 30)))
+    def _inputs(self, name: str, measured: Coefficients, context: Floats | None) -> dict[str, Floats]:
+        return finder_inputs([name, "context"], measured, context if self.ticks else None, self.geometry, self.flat)
+
+    def _odds(self, network: Network, inputs: Mapping[str, Floats]) -> Floats:
+        return np.asarray(self.strictness * np.exp(blocked(network(**inputs)).clip(-30, 30)))
 
     def __call__(self, measured: Coefficients, context: Floats | None = None) -> TargetMap:
         """Ask the APGs about what has been measured."""
-        answers = []
+        answers, inputs = [], self._inputs("estimate", measured, context) if self.hides else {}
         for number, (apg, manifest) in enumerate(self.bundle.apgs):
             if self.ticks and manifest.tracker:
-                tracker = self.bundle.trackers[number]
-                answers.append((self._odds(tracker, ["estimate", "context"], measured, context), manifest.tracker))
+                odds, thresholds = self._odds(self.bundle.trackers[number], inputs), manifest.tracker
             else:
-                answers.append((self._odds(apg, ["estimate"], measured, None), manifest.thresholds))
+                own = {name: inputs[name] for name in ("estimate", "levels")}
+                odds, thresholds = self._odds(apg, own), manifest.thresholds
+            answers.append(Answer(odds, odds, thresholds))
         self.clock.charge_decision()
         return TargetMap(self.geometry, answers)
 
@@ -166,15 +179,15 @@ class Finder:
         if both doubt it.
         """
         answers = list(targets.answers)
+        inputs = self._inputs("picture", measured, context) if self.bundle.checkers else {}
         for number, checker in self.bundle.checkers.items():
-            odds = self._odds(checker, ["picture", "context"], measured, context)
+            odds, apg = self._odds(checker, inputs), answers[number]
             if self.ticks:
-                theirs, limits = answers[number]
-                answers[number] = np.sqrt(theirs * odds), limits.model_copy(update={"blur": NEVER})
-                answers.append((np.minimum(theirs, odds), limits))
+                answers[number] = Answer(np.sqrt(apg.odds * odds), np.minimum(apg.odds, odds), apg.thresholds)
             chance = self.bundle.apgs[number][1].checker or NEVER
             found = any_of((_over(odds, chance) > 1) & _passed(measured.levels)) & (measured.levels > MEANS)
             if found.any():
+                odds = odds * self.geometry.around(found, TUNING.found_reach)[..., None]
                 thresholds = Thresholds(hold=(chance, chance, chance, chance, chance), fill=chance, late=chance)
-                answers.append((odds * self.geometry.around(found, TUNING.found_reach)[..., None], thresholds))
+                answers.append(Answer(odds, odds, thresholds))
         return TargetMap(self.geometry, answers)

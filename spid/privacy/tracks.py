@@ -67,6 +67,7 @@ class Track:
         velocity: In cells a frame.
         looks: What is left of the light that it gets before it goes dark.
         checks: What is left of the single looks that it gets after that, when the APG is in doubt.
+        upsets: How many more changes of the whole scene each give it two looks.
         dark_frames: How long it has been in the dark. It is not, if that is 0.
         misses: The frames in a row in which the APG has not found it.
         calm: The frames since anything moved near it.
@@ -80,6 +81,7 @@ class Track:
     velocity: Floats = field(default_factory=lambda: np.zeros(2))
     looks: int = TUNING.track_looks
     checks: int = TUNING.track_checks
+    upsets: int = TUNING.track_upsets
     dark_frames: int = 0
     misses: int = 0
     calm: int = 0
@@ -205,9 +207,10 @@ class Tracks:
         return limits
 
     def look_again(self) -> None:
-        """The whole scene is another, so each track gets a last two looks in which to be found."""
+        """The whole scene is another, so each track gets two looks in which to be found, but only so many times."""
         for track in self._tracks:
-            track.looks = max(track.looks, TUNING.moving_look + 1)
+            if track.upsets and track.looks <= 0:
+                track.looks, track.upsets = TUNING.moving_look + 1, track.upsets - 1
 
     def update(self, chances: Floats, lit: Bools, moved: Bools, levels: Ints, empty: Bools, live: bool) -> Bools:
         """Take in a frame, and give the cells of the targets that are new.

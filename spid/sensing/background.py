@@ -3,7 +3,7 @@
 import numpy as np
 
 from spid.core.arrays import Bools, Floats
-from spid.core.geometry import Geometry
+from spid.core.geometry import Geometry, luma_of
 from spid.core.tuning import TUNING
 from spid.sensing.orders import MEANS
 from spid.sensing.picture import RunningPicture, change_between
@@ -30,6 +30,13 @@ class Background:
         means = self._picture.coefficients[..., 0]
         light = (means * self._picture.usable).mean() + np.float32(1e-6)
         return np.asarray(np.abs(means - self._coefficients[..., 0]).max(axis=0) / light)
+
+    def luma(self, now_s: float) -> Floats:
+        """`[block, cell, plane]`: the room where it is lit and new enough to publish. Elsewhere plane 0 is negative."""
+        fresh = self._expires_s >= now_s + TUNING.computing_s
+        fresh &= (self.remembered & self._picture.usable & fresh[..., 0])[..., None]
+        (luma := luma_of(self._coefficients) * fresh)[..., 0] -= ~fresh[..., 0]
+        return luma
 
     def relight(self, factors: Floats) -> None:
         """Follow a change of the lighting."""

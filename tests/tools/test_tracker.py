@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from echoed import Echoed
 from helpers import ASTRONAUT, COFFEE, ROCKET, needs_extras, offline_camera
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from spid.bundles.manifests import Signature
 from spid.bundles.runtime import open_session
@@ -25,7 +25,9 @@ def labelled(tmp_path, data):
     from spid_tools.train.people import THINGS
 
     root = shutil.copytree(data, tmp_path / "data")
-    for name, source in {"houses/a.jpg": ROCKET, "labels/rooms/a/1.jpg": ASTRONAUT, "labels/cup.jpg": COFFEE}.items():
+    photos = {"houses/a.jpg": ROCKET, "scenes/train/Office/a.jpg": ROCKET, "actions/train/a.jpg": ASTRONAUT}
+    photos |= {"labels/rooms/a/1.jpg": ASTRONAUT, "labels/cup.jpg": COFFEE}
+    for name, source in photos.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, root / name)
     for name in ("rooms", "actions", *THINGS):
@@ -44,7 +46,7 @@ def test_a_box_stays_on_its_face_at_any_angle(tmp_path, geometry, cut_out):
     from spid_tools.train.collage import Collage
     from spid_tools.train.subjects import Subject
 
-    (image := Image.new("RGB", (400, 300))).paste("white", box := (100, 60, 160, 120))
+    ImageDraw.Draw(image := Image.new("RGB", (400, 300))).ellipse(box := (100, 50, 160, 130), "white")
     image.save(path := tmp_path / "face.png")
     subject, rng = (
         Subject(path, np.array([box], np.float32), bodies=np.array([[0, 0, 400, 300]])),
@@ -53,10 +55,10 @@ def test_a_box_stays_on_its_face_at_any_angle(tmp_path, geometry, cut_out):
     in_view = 0
     for _ in range(20):
         (stage := Collage(geometry, rng)).lay(subject, (30, 40), cut_out)
-        (*corners, width), white = stage.faces[0], np.asarray(stage.picture)[..., 0] > 60
+        (*corners, width), white = stage.faces[0], np.asarray(stage.picture)[..., 0] > 100
         x1, y1, x2, y2 = np.rint(corners).clip(0).astype(int)
         assert 30 <= width <= 40
-        assert white[y1:y2, x1:x2].sum() >= 0.75 * white.sum()
+        assert white[y1:y2, x1:x2].sum() >= 0.9 * white.sum()
         in_view += white.any()
     assert in_view > 15
 
@@ -123,7 +125,7 @@ def test_scenes_go_on_by_their_own_answers_in_other_processes_too(mocker):
     for _ in range(12):
         lesson()
     first, second, third = np.reshape(seen, (3, 8, 2))
-    assert second == pytest.approx(first[:, [0, 0]], rel=2e-3)
+    assert second == pytest.approx(first[:, [0, 0]])
     assert not third[:, 1].any()
     assert len({*first[:, 0], *third[:, 0]}) == 16
 

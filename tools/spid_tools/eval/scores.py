@@ -97,16 +97,19 @@ def share(events: Bools, noun: str = "faces") -> Figure:
     return _figure(events.mean(), interval.low, interval.high) | {noun: len(events)}
 
 
+def _grown(boxes: Floats, share: float, pixels: float = 0) -> Floats:
+    return np.asarray(boxes + (share * np.tile(boxes[:, 2:] - boxes[:, :2], 2) + pixels) * [-1, -1, 1, 1])
+
+
 def with_rims(boxes: Floats) -> Floats:
     """Each box grown by a quarter a side and then by a cell, within which hiding a face costs no picture."""
-    return np.asarray(boxes + (np.tile(boxes[:, 2:] - boxes[:, :2], 2) / 4 + CELL) * [-1, -1, 1, 1])
+    return _grown(boxes, 1 / 4, CELL)
 
 
 def inside(picture: Bytes, boxes: Floats, growth: float = 0) -> Bools:
     """`[y, x]`: the pixels of the boxes, each grown on every side by a share of its size."""
     covered = np.zeros(picture.shape[:2], bool)
-    boxes = boxes + growth * np.tile(boxes[:, 2:] - boxes[:, :2], 2) * [-1, -1, 1, 1]
-    for x1, y1, x2, y2 in np.rint(boxes).clip(0).astype(int):
+    for x1, y1, x2, y2 in np.rint(_grown(boxes, growth)).clip(0).astype(int):
         covered[y1:y2, x1:x2] = True
     return covered
 

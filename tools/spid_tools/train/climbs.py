@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from spid.core.arrays import Bools, Floats
-from spid.core.geometry import CELL, Geometry, blocked, cell_list
+from spid.core.geometry import CELL, FINEST_LEVEL, Geometry, blocked, cell_list
 from spid.policies.spending import markup_for
 from spid.sensing.measurements import Coefficients
 from spid.sensing.planes import PLANES
@@ -15,7 +15,7 @@ from spid_tools.train.lighting import Light, relight
 from spid_tools.train.photos import Source, draw_from, log_uniform
 from spid_tools.train.twin import Twin
 
-_BLACKOUT_SHARE = 0.1
+_BLACKOUT_SHARE, _FALSE_HOLD_SHARE = 0.08, 0.25
 _SPECTRUM = (1 + np.hypot(*np.divmod(np.arange(PLANES), CELL), dtype=np.float32)) ** -3
 
 
@@ -46,7 +46,10 @@ class Climb:
         (self.labels, self.weights), self._geometry = lesson, geometry
         blacked_out = _random_blackouts(boxes, geometry, rng) & (rng.random() < _BLACKOUT_SHARE)
         self.twin = Twin(picture, noise, rng, ~blacked_out)
-        self.threshold = log_uniform(rng, 0.06, 0.5)
+        self.threshold = log_uniform(rng, 0.025, 0.3)
+        # Holds on nothing, or a hold would pass for proof of a target.
+        stray = _random_blackouts(boxes[:0], geometry, rng) & (rng.random() < _FALSE_HOLD_SHARE)
+        self._false_holds = stray[..., None] & (np.arange(FINEST_LEVEL) >= rng.choice(4, p=[0.3, 0.35, 0.25, 0.1]))
         self.budget = round(log_uniform(rng, 0.1, 0.8) * picture[0].size)
         self.round = 0
         # Some scenes skip rounds unguarded. That spends more of the training on the middle levels, where small targets
@@ -70,7 +73,7 @@ class Climb:
         if self.round >= 2:
             gain = (np.square(measured.luma[..., [1, CELL, CELL + 1]]).sum(axis=-1, keepdims=True) + 0.03) * _SPECTRUM
         self.round += 1
-        risk = np.maximum.accumulate(blocked(chances), axis=-1) / self.threshold
+        risk = np.maximum.accumulate(blocked(chances), axis=-1) / self.threshold + self._false_holds
         left = self.budget - self.twin.shown
         self.twin.spend(risk, gain, left, markup_for(self.round, 8))
 

@@ -4,12 +4,14 @@ import math
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageChops, ImageDraw, ImageFilter
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
 
 from spid.core.arrays import Floats
 from spid.core.geometry import Geometry
-from spid_tools.train.photos import log_uniform
+from spid_tools.train.photos import log_uniform, turn_by, turned_boxes
 from spid_tools.train.subjects import Subject, foreground
+
+_ANY_WAY_SHARE = 0.4
 
 
 def _outline(subject: Subject, image: Image.Image) -> Image.Image:
@@ -52,10 +54,9 @@ class Collage:
                 zoom *= rng.uniform(0.5, 1)
             file.draft("RGB", (math.ceil(size[0] * zoom), math.ceil(size[1] * zoom)) if not cut_out else None)
             image = file.convert("RGB")
-        any_way = widths and rng.random() < (0.4 if cut_out else 0.3)
+        any_way = widths and rng.random() < _ANY_WAY_SHARE
         angle = rng.uniform(0, 2 * math.pi) if any_way else rng.normal(0, 0.12) * bool(widths)
-        turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-        turn[:, 0] *= rng.choice([-1, 1])
+        turn = turn_by(angle) * [rng.choice([-1, 1]), 1]
 
         def warped(layer: Image.Image) -> Image.Image:
             if (shrinking := int(layer.width / size[0] / zoom + 0.3)) > 1:
@@ -64,10 +65,8 @@ class Collage:
             return layer.transform(self._size, Image.Transform.AFFINE, matrix.ravel(), Image.Resampling.BILINEAR)
 
         def moved(boxes: Floats) -> Floats:
-            centres = ((boxes[:, :2] + boxes[:, 2:]) / 2 - centre) @ turn * zoom + frame / 2
-            sizes = (boxes[:, 2:] - boxes[:, :2]) * zoom
-            halves = np.sqrt(np.square(sizes) @ np.square(turn)) / 2
-            return np.column_stack([centres - halves, centres + halves, sizes.min(axis=1)])
+            boxes, sizes = turned_boxes(boxes, centre, turn, zoom, frame)
+            return np.column_stack([boxes, sizes.min(axis=1)])
 
         cover, top = warped(_outline(subject, image) if cut_out else Image.new("L", image.size, 255)), warped(image)
         if cut_out:
@@ -87,6 +86,21 @@ class Collage:
             ImageDraw.Draw(cover).rounded_rectangle((*corner, *(corner + size)), radius, 255)
         with Image.open(texture) as photo:
             top = photo.convert("RGB").resize((2, 2) if rng.random() < 0.5 else self._size).resize(self._size)
+        self._cover(top, cover)
+
+    def prints(self, texture: Path) -> None:
+        """Put a print, about as large as a head, where the chest of each upright person may be."""
+        rng, top, cover = self._rng, self.picture.copy(), Image.new("L", self._size)
+        with Image.open(texture) as file:
+            photo = ImageOps.autocontrast(file.convert("RGB").resize((64, 64)), 10, preserve_tone=True)
+        for x1, _, x2, y2, width in self.faces[(self.faces[:, 4] > 6) & (self.faces[:, 4] < 60)][:4]:
+            size = np.rint(width * rng.uniform(0.6, 1.4, 2)).astype(int)
+            corner = np.rint([(x1 + x2 - size[0]) / 2 + rng.normal(0, 0.2 * width), y2 + width * rng.uniform(0.4, 1.5)])
+            x, y = corner.astype(int).tolist()
+            top.paste(photo.resize(tuple(size)), (x, y))
+            ImageDraw.Draw(cover).rounded_rectangle(
+                (x, y, *(corner + size - 1)), size.min() * rng.uniform(0.1, 0.5), 255
+            )
         self._cover(top, cover)
 
     def _cover(self, top: Image.Image, cover: Image.Image) -> None:

@@ -22,6 +22,9 @@ from spid_tools.train.fitting import DEVICE, Lesson, autocast
 _POOL = 256  # scenes, so that consecutive steps do not see the same ones
 # A GPU would wait for the scenes, so there the other cores make them.
 _WORKERS = (os.process_cpu_count() or 1) - 1 if DEVICE.type == "cuda" else 0
+# It has time for more than they make, so each look is learnt from so many times again, within so many steps.
+_REPLAYS, _REPLAY_STEPS = 3 * (DEVICE.type == "cuda"), 160
+_STORED = torch.float16 if DEVICE.type == "cuda" else torch.float32
 _UNPASSED_WEIGHT = 0.3  # for the checker, of a level that a cell has not reached
 
 
@@ -100,7 +103,29 @@ class _Scenes(IterableDataset[tuple[int, int, dict[str, Tensor]]]):
                 for episode in pool[number]
             ]
             stacks = {name: np.stack([view[name] for view in views], dtype=np.float32) for name in views[0]}
-            yield own, number, {name: torch.from_numpy(stack).half() for name, stack in stacks.items()}
+            yield own, number, {name: torch.from_numpy(stack).to(_STORED) for name, stack in stacks.items()}
+
+
+class _Replays:
+    """The looks of the last steps."""
+
+    def __init__(self) -> None:
+        self._kept, self._count = dict[str, Tensor](), 0
+
+    def after(self, fresh: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A batch, followed by earlier looks, most of them mirrored."""
+        batch = len(fresh["labels"])
+        size = batch * (_REPLAY_STEPS if _REPLAYS else 1)
+        self._kept = self._kept or {name: own.new_empty(size, *own.shape[1:]) for name, own in fresh.items()}
+        start, self._count = self._count % size, self._count + batch
+        mirrored, chosen = torch.randint(min(self._count, size), (_REPLAYS * batch,), device=DEVICE).tensor_split(
+            [2 * batch]
+        )
+        for name, own in fresh.items():
+            self._kept[name][start : start + batch] = own
+        return {
+            name: torch.cat([fresh[name], kept[chosen], kept[mirrored].flip(-1)]) for name, kept in self._kept.items()
+        }
 
 
 def rollout_lesson(
@@ -114,15 +139,15 @@ def rollout_lesson(
     """The `apg`, and any `checker`, learn from the scenes' present states. The APG's answers advance them."""
     scenes = _Scenes(make, {name for role in networks for name in signatures[role].inputs}, geometry, batch, rng)
     batches = iter(DataLoader(scenes, None, num_workers=_WORKERS, pin_memory=DEVICE.type == "cuda"))
+    replays = _Replays()
 
     def lesson() -> dict[str, Tensor]:
         worker, number, stacks = next(batches)
-        maps = {
-            name: own.to(DEVICE).to(torch.float32, memory_format=torch.channels_last) for name, own in stacks.items()
-        }
+        stacks = replays.after({name: own.to(DEVICE, non_blocking=True) for name, own in stacks.items()})
+        maps = {name: own.to(torch.float32, memory_format=torch.channels_last) for name, own in stacks.items()}
         with autocast():
             logits = {role: networks[role](*(maps[name] for name in signatures[role].inputs)) for role in networks}
-        scenes.answers[worker, number] = logits["apg"].detach().sigmoid()
+        scenes.answers[worker, number] = logits["apg"][:batch].detach().sigmoid()
         weights = {"apg": maps["weights"]}
         if "checker" in networks:
             passed = maps["levels"] > torch.arange(FINEST_LEVEL, device=DEVICE)[:, None, None]

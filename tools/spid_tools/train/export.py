@@ -37,6 +37,7 @@ def ladder_examples(geometry: Geometry) -> dict[str, Floats]:
         "levels": geometry.cell_map(measured.levels)[None].astype(np.float32),
         "coefficients": geometry.gridded(measured.coefficients).reshape(-1, *geometry.grid),
         "noise": geometry.gridded(measured.noise),
+        "room": geometry.gridded(measured.luma),
         "luma": picture[:1],
         "picture": picture[:1],
         "context": np.resize(picture[:, ::CELL, ::CELL], (CONTEXT, *geometry.grid)),

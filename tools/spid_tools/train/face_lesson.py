@@ -13,7 +13,7 @@ from spid_tools.train.ticks import Ticks
 FACE_SAMPLES = 7  # the most across a face that do not tell who it is
 TYPICAL_WEIGHTS = 0.5, 0.7, 2, 4, 4
 """What the loss gives the faces for which each level from 1 is the first that is unsafe."""
-_STILL_SHARE = 0.38
+_STILL_SHARE = 0.42
 _SMALL_FACE_POWER = 1.8
 _LARGE_FACE_SHARE = 0.15  # of the view, at which it counts half
 

@@ -20,7 +20,7 @@ from spid_tools.train.fitting import RANK, fit
 from spid_tools.train.imaging import ImagingNetworks, imaging_lesson
 from spid_tools.train.people import People
 from spid_tools.train.recipe import Run
-from spid_tools.train.reconstructor import Reconstructor
+from spid_tools.train.reconstructor import TickReconstructor
 from spid_tools.train.targets import Target
 from spid_tools.train.tick_imaging import tick_lesson
 
@@ -50,10 +50,13 @@ def train_imaging(data: DataFolder, run: Run, steps: int) -> ImagingNetworks:
     return networks
 
 
-def train_tick_reconstructor(data: DataFolder, run: Run, steps: int) -> Reconstructor:
+def train_tick_reconstructor(data: DataFolder, run: Run, steps: int) -> TickReconstructor:
     """Train a reconstructor that takes a quarter of the other's time."""
     torch.manual_seed(run.seed)
-    network, sources = Reconstructor(width=32, steps=2), [_crowds(data), data.files("houses/*.jpg")]
+    network, sources = (
+        TickReconstructor(),
+        [_crowds(data)] * 2 + [data.files("houses/*.jpg"), data.files("actions/**/*.jpg")],
+    )
     fit(network, partial(tick_lesson, network, sources), run.work / "ticks.pt", steps=steps, rate=2e-3, seed=run.seed)
     return network
 

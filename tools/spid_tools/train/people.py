@@ -15,8 +15,9 @@ from spid_tools.train.subjects import Subject, labelled, with_rooms
 
 THINGS = ("imagenet", "voc", "bsds500", "coco")
 """The sets that show mostly what is no face."""
+_BUILT_SCENES = ("Bedroom", "Industrial", "InsideCity", "Kitchen", "LivingRoom", "Office", "Store")
 _LARGE_FACE = 45
-_PLAIN_WALL_SHARE = 0.12
+_PLAIN_WALL_SHARE, _PRINT_SHARE = 0.12, 0.1
 _CELEBA_HEAD = np.array([[30, 22, 148, 190]], np.float32)
 
 
@@ -43,7 +44,8 @@ class People:
             for name in THINGS
             for subject in labelled(data, name)
         ]
-        self._houses = [Subject(path) for path in data.files("houses/*.jpg")]
+        built = (path for path in data.files("scenes/*/*/*.jpg") if path.parent.name in _BUILT_SCENES)
+        self._houses = [Subject(path) for path in (*data.files("houses/*.jpg"), *built)]
         self._nobody = [thing for thing in things if not len(thing.faces) + len(thing.unsure)] or self._houses
         crowds = [Subject(photo.path, photo.boxes) for photo in data.wider()[0]]
         near = [crowd for crowd in crowds if (crowd.faces[:, 2] - crowd.faces[:, 0] > _LARGE_FACE).any()]
@@ -89,6 +91,8 @@ class People:
             collage.lay(replace(one(self._portraits), bodies=_CELEBA_HEAD), (30, 120), cut_out=True)
         for _ in range(rng.integers(most // 2, most + 1) if live else most // 2):
             collage.lay(one(self._walkers if rng.random() < 0.25 else self._actors), (11, 48), cut_out=True)
+        if rng.random() < _PRINT_SHARE:
+            collage.prints(one(self._nobody).path)
         both = relight(np.hstack([planar(collage.picture), planar(collage.room)][: 1 + live]), rng)
         light, height = Light(rng), geometry.shape[0]
         picture, room = light.on(both[:, :height], collage.faces), both[:, -height:] * light.strength

@@ -68,6 +68,19 @@ def texture_crop(path: Path, side: int, rng: np.random.Generator) -> Floats:
     return picture.transpose(0, 2, 1) if rng.random() < 0.25 else picture
 
 
+def turn_by(angle: float) -> Floats:
+    """The matrix that turns row vectors by so many radians."""
+    return np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+
+
+def turned_boxes(boxes: Floats, centre: Floats, turn: Floats, zoom: float, frame: Floats) -> tuple[Floats, Floats]:
+    """The boxes around the ellipses in these, in a `frame` about the `centre` of their photo; and their own sizes."""
+    centres = ((boxes[:, :2] + boxes[:, 2:]) / 2 - centre) @ turn * zoom + frame / 2
+    sizes = (boxes[:, 2:] - boxes[:, :2]) * zoom
+    halves = np.sqrt(np.square(sizes) @ np.square(turn)) / 2
+    return np.hstack([centres - halves, centres + halves]), sizes
+
+
 def target_crop(
     photo: Photo,
     widths: tuple[float, float] | None,
@@ -110,16 +123,12 @@ def target_crop(
             crop = Image.composite(crop, ImageOps.fit(scene.convert("RGB"), crop.size), cover)
     if rng.random() < 0.1:
         crop = crop.filter(ImageFilter.GaussianBlur(rng.uniform(0.5, 2)))
-    turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-    corners = photo.boxes.reshape(-1, 2, 2)
-    centres = (corners.mean(axis=1) - centre) @ turn * zoom + frame / 2
-    sizes = (corners[:, 1] - corners[:, 0]) * zoom
-    halves = np.sqrt(np.square(sizes) @ np.square(turn)) / 2
+    boxes, sizes = turned_boxes(photo.boxes, centre, turn_by(angle), zoom, frame)
     (left, top), (right, bottom) = (side - frame) // 2, (side + frame) // 2
     picture = planar(crop)[:, top:bottom, left:right]
     if rng.random() < 0.5:
-        picture, centres[:, 0] = picture[:, :, ::-1], frame[0] - centres[:, 0]
-    return picture, np.column_stack([centres - halves, centres + halves, sizes[:, 0]])
+        picture, boxes[:, ::2] = picture[:, :, ::-1], frame[0] - boxes[:, 2::-2]
+    return picture, np.column_stack([boxes, sizes[:, 0]])
 
 
 @dataclass(frozen=True)

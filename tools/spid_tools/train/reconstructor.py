@@ -3,6 +3,8 @@
 Their inputs are gridded `coefficients` and `noise`, as `Measurements` gives them.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,6 +13,11 @@ from spid.core.geometry import CELL, LUMA
 from spid.sensing.planes import ANALYSIS, PLANES, SYNTHESIS
 
 _PATCH = CELL // 2  # the networks work at a quarter of the resolution, on patches of this many pixels a side
+type _Matte = Callable[[Tensor, Tensor], Tensor]
+
+
+def _is_mean(coefficients: Tensor) -> Tensor:
+    return (torch.arange(coefficients.shape[1], device=coefficients.device) % PLANES == 0)[:, None, None]
 
 
 class Residual(nn.Module):
@@ -63,16 +70,24 @@ class Unrolled(nn.Module):
         self.exits = nn.ModuleList(nn.Conv2d(width, patch, 3, padding=1) for _ in range(steps))
         self.doubts = nn.ModuleList(nn.Conv2d(width, PLANES, 2, stride=2) for _ in range(steps))
 
-    def forward(self, readings: Tensor, noise: Tensor, guides: list[Tensor]) -> Tensor:
+    def forward(
+        self,
+        readings: Tensor,
+        noise: Tensor,
+        guides: list[Tensor],
+        hint: Tensor | float = 0,
+        behind: _Matte | None = None,
+    ) -> Tensor:
+        """`hint` adds to the first features. `behind` may change the patches of each step before the pull."""
         known, deviation = (noise >= 0).float(), noise.clamp(min=0)
-        hidden = 0.2 * self.context(torch.cat([known, 10 * deviation], 1))
+        hidden = 0.2 * self.context(torch.cat([known, 10 * deviation], 1)) + hint
         log_noise = 2 * torch.log(deviation + 1e-6)
         patches = self.planes.patches(readings)
-        is_detail = (torch.arange(readings.shape[1], device=readings.device) % PLANES > 0)[:, None, None]
-        pull = self.planes.patches(readings * is_detail)
+        pull = self.planes.patches(readings * ~_is_mean(readings))
         for enter, body, leave, doubt in zip(self.entries, self.bodies, self.exits, self.doubts, strict=True):
             hidden = body(hidden + enter(torch.cat([2 * patches, 8 * pull, *guides], 1)))
             patches = patches + 0.03 * leave(hidden).float()
+            patches = behind(patches, hidden) if behind else patches
             trust = known * torch.sigmoid(doubt(hidden).float() - 4 - log_noise)
             misfit = readings - self.planes.coefficients(patches)
             pull = self.planes.patches(torch.cat([trust] * self.channels, 1) * misfit)
@@ -80,16 +95,47 @@ class Unrolled(nn.Module):
         return functional.pixel_shuffle(patches, _PATCH)
 
 
+def _less_mid_grey(coefficients: Tensor) -> Tensor:
+    return coefficients - _is_mean(coefficients) * (CELL / 2)
+
+
 class Reconstructor(nn.Module):
     """Makes the grey picture, `[n, 1, y, x]`, from luma coefficients."""
 
-    def __init__(self, width: int = 48, steps: int = 4) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.net = Unrolled(channels=1, guides=0, width=width, steps=steps)
+        self.net = Unrolled(channels=1, guides=0, width=48, steps=4)
 
     def forward(self, coefficients: Tensor, noise: Tensor) -> Tensor:
-        mid_grey = (torch.arange(PLANES, device=noise.device) == 0)[:, None, None] * (CELL / 2)
-        picture: Tensor = self.net(coefficients - mid_grey, noise, []) + 0.5
+        picture: Tensor = self.net(_less_mid_grey(coefficients), noise, []) + 0.5
+        return picture
+
+
+class TickReconstructor(nn.Module):
+    """A quicker one, which shows the `room` in the pixels where it judges that nothing is in front of it.
+
+    The room is luma coefficients too, with a negative plane 0 in the cells where none is remembered.
+    """
+
+    def __init__(self, width: int = 32) -> None:
+        super().__init__()
+        self.net = Unrolled(channels=1, guides=0, width=width, steps=2)
+        self.compare = nn.Sequential(nn.Conv2d(4 * _PATCH**2, width, 1), nn.ReLU(), nn.Conv2d(width, width, 3, 1, 1))
+        self.matte = nn.Conv2d(width, _PATCH**2, 1)
+
+    def forward(self, coefficients: Tensor, noise: Tensor, room: Tensor) -> Tensor:
+        patches, remembered = self.net.planes.patches, (room[:, :1] >= 0).float()
+        readings, room = _less_mid_grey(coefficients), _less_mid_grey(room) * remembered
+        whole, measured = patches(room), patches(room * ((noise >= 0) | _is_mean(noise)))
+        remembered = functional.interpolate(remembered, scale_factor=2)
+        difference = (patches(readings) - measured) * remembered
+        near = remembered * torch.exp(-25 * difference.abs())
+        hint = self.compare(torch.cat([2 * whole, 8 * (whole - measured), 6 * difference, near], 1))
+
+        def behind(front: Tensor, hidden: Tensor) -> Tensor:
+            return front + (whole - front) * remembered * torch.sigmoid(4 * self.matte(hidden).float() - 2)
+
+        picture: Tensor = self.net(readings, noise, [], hint, behind) + 0.5
         return picture
 
 

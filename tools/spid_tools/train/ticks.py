@@ -13,7 +13,7 @@ from spid.sensing.planes import ANALYSIS, PLANE_LEVELS, PLANES
 from spid_tools.train.people import View
 from spid_tools.train.photos import log_uniform
 
-_PLANE_ORDER = np.hypot(*np.divmod(np.arange(PLANES), CELL))
+PLANE_ORDER = np.hypot(*np.divmod(np.arange(PLANES), CELL))
 _NOISE = np.random.default_rng(0).standard_normal(1 << 20, np.float32)  # drawing it afresh would take most of a look
 
 
@@ -96,7 +96,7 @@ class Ticks:
         measured = Coefficients(~cell_list(dark), len(self._truth))
         measured.levels = np.ceil(levels).astype(np.int8)
         reach = np.interp(levels, [MEANS, 3, 4, FINEST_LEVEL], [0.5, 1.5, 4.3, 6])[..., None]
-        known = (reach >= _PLANE_ORDER) & (np.maximum(measured.levels, MEANS)[..., None] >= PLANE_LEVELS)
+        known = (reach >= PLANE_ORDER) & (np.maximum(measured.levels, MEANS)[..., None] >= PLANE_LEVELS)
         noise = _NOISE[rng.integers(len(_NOISE) // 2) :]
         noise = np.resize(noise[: self._truth.size], self._truth.shape)
         deviation = np.float32(self._noise * log_uniform(rng, 0.015, 0.08))
