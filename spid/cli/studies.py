@@ -38,6 +38,8 @@ class Study(StrEnum):
     QUALITY = "quality"
     EXPOSURE = "exposure"
     VISIBLE = "visible"
+    HARD = "hard"
+    HARD_TICKS = "hard-ticks"
     SET11 = "set11"
     FAIRNESS = "fairness"
     PLATES = "plates"
@@ -53,6 +55,8 @@ class Study(StrEnum):
     K_SWEEP = "k-sweep"
     STRICTNESS = "strictness"
     MOTION = "motion"
+    SETTLING = "settling"
+    SITTING = "sitting"
     OWN = "own"
     TASK = "task"
     IDENTITY = "identity"
@@ -92,7 +96,7 @@ def evaluate(
         raise InputError("name the data sets with --data, or your own photos with --boxes or --images")
     if data and not data.is_dir():
         raise InputError(f"{data}: no such folder; check --data")
-    rig = rig or (RigName.LAB if Study.MOTION in names else RigName.IDEAL)
+    rig = rig or (RigName.LAB if {Study.MOTION, Study.SETTLING, Study.SITTING} & set(names) else RigName.IDEAL)
     settings = load_config(config, model=model, rate=rate, size=SQUARE.shape[1], colour=colour, rig=rig)
     with needs_extras(), ExitStack() as stack:
         from spid.bundles.loading import is_task

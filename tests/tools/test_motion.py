@@ -117,3 +117,21 @@ def test_the_study_watches_a_real_daemon(tmp_path, mocker, stand_in):
     assert figures["grey_most"]["value"] >= 64 * 80 / 256**2 - 1e-4  # the stand-in's target, which never leaves
     assert figures["time_to_clear_s"]["value"] > 0.4 > figures["ordinary_time_to_clear_s"]["value"]
     assert figures["faces_exposed"]["faces"] == figures["faces_found"]["faces"] > 0
+
+
+@needs_extras
+def test_the_studies_of_stillness_tell_a_private_camera_from_a_plain_one(evaluation, mocker, tmp_path):
+    from dataclasses import replace
+
+    from spid_tools.datasets import DataFolder
+    from spid_tools.eval.motion import stillness
+
+    mocker.patch.multiple(stillness, _SITTING_S=1, _SETTLING_S=(0.3, 1.5), _SITTERS={"lying": (ASTRONAUT, 1)})
+    private, plain = (stillness.sitting(evaluation.with_settings(model=own)).figures for own in ("face", "none"))
+    assert private["lying_face_masked_least"]["value"] > 0.5 > plain["lying_face_masked_least"]["value"]
+    assert private["lying_samples_across_face"]["value"] <= 10 < plain["lying_samples_across_face"]["value"]
+    assert private["lying_db_on_body_mean"]["value"] > 20
+    (tmp_path / "rooms/test").mkdir(parents=True)
+    write_visit(tmp_path / "rooms/test/a.mkv", "4-rocket.jpg", ASTRONAUT, 0.1, 0.1, 0)
+    figures = stillness.settling(replace(evaluation.with_settings(model="none"), data=DataFolder(tmp_path))).figures
+    assert figures["settling_gain_after_0.3_s"]["value"] < -3 < figures["settling_gain_after_1.5_s"]["value"]

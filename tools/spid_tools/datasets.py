@@ -2,6 +2,7 @@
 
 import csv
 import math
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -47,6 +48,18 @@ class DataFolder:
         """WIDER FACE for evaluation: the `val` events from 50 up."""
         return self._wider_val(for_test=True)
 
+    def atypical(self, photos: Sequence[Photo]) -> list[Photo]:
+        """Photos of WIDER FACE, with only the faces that it marks as of atypical pose or as partly covered."""
+        from scipy.io import loadmat
+
+        marked = {}
+        for path in self.files("wider/wider_face_*a[il]*.mat"):  # train and val
+            sets = loadmat(path)
+            lists = (np.vstack(sets[f"{name}_list"][:, 0])[:, 0] for name in ("file", "pose_label", "occlusion_label"))
+            for name, pose, covered in zip(*lists, strict=True):
+                marked[name[0]] = ((pose == 1) | (covered == 1)).ravel()
+        return [Photo(photo.path, photo.boxes[marked[photo.path.stem]]) for photo in photos]
+
     def celeba(self) -> tuple[list[Path], list[Path]]:
         """CelebA for training and for tuning. The two share no person."""
         return self._celeba(0, _LAST_CELEBA_TRAIN), self._celeba(_LAST_CELEBA_TRAIN, _LAST_CELEBA_VALIDATION)
@@ -88,6 +101,10 @@ class DataFolder:
     def plates_test(self) -> list[Photo]:
         """Open LPR's cars for evaluation."""
         return read_coco(self.files("openlpr/val.json")[0])
+
+    def rooms(self, tuning: bool) -> list[Path]:
+        """Fixed-camera clips: those for training and tuning, or those for evaluation."""
+        return self.files(f"rooms/{'tune' if tuning else 'test'}/*.mkv")
 
     def dashcam(self) -> list[Photo]:
         """The dashcam set's training frames."""

@@ -150,7 +150,7 @@ class Evaluation:
         return self.offline.take(), evidence
 
     def capture(self, image: Image.Image, *extras: str) -> Arrays:
-        """The `published` picture and its `mask`; and those of `evidence` and `pitches` that are asked for."""
+        """The `published` picture, its `mask`, the frames `refused` before it; any `evidence` and `pitches` named."""
         shot = cache(partial(self.shoot, image))
 
         def unrecorded() -> Frame:
@@ -160,7 +160,7 @@ class Evaluation:
         def part(name: str) -> Arrays:
             if name == "published":
                 frame = shot()[0] if extras else unrecorded()
-                return {name: frame.image, "mask": frame.mask}
+                return {name: frame.image, "mask": frame.mask, "refused": np.array(frame.header["seq"])}
             return {name: shot()[1].picture() if name == "evidence" else shot()[1].pitches()}
 
         scene, arrays = fingerprint(self.camera, np.asarray(image), image.size), Arrays()

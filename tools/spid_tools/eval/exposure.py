@@ -1,7 +1,8 @@
 """The studies that count missed targets, which an average AUC would hide."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -16,8 +17,8 @@ from spid_tools.eval.crops import WIDTHS, Crop, crops_by_width
 from spid_tools.eval.evaluation import Arrays, Evaluation, Findings, slug
 from spid_tools.eval.scores import flat_masked, gap, mean_of_means, psnr_outside, samples_across, share
 
-_EXPOSED, _LIMITS = 10, (10, 7)  # samples across
-_CROPS = 600
+EXPOSED, _LIMITS = 10, (10, 7)  # samples across
+CROPS = 600
 _FALSE_MATCHES = 0.01
 _CLOSE_UP, _CLOSE_UP_FACES = 160, 2.5  # pixels, and widths of the face, across the crop in which landmarks are found
 _LEAST_GROUP = 100
@@ -26,12 +27,12 @@ _LEAST_GROUP = 100
 def _crowds(evaluation: Evaluation) -> Iterator[Crop]:
     photos, count = (
         evaluation.data.wider()[1] if evaluation.tuning else evaluation.data.wider_test(),
-        evaluation.limit or _CROPS,
+        evaluation.limit or CROPS,
     )
     yield from progress(crops_by_width(photos, count, evaluation.geometry), "Capturing crowds", count)
 
 
-def _counted(crop: Crop) -> list[int]:
+def counted(crop: Crop) -> list[int]:
     """The boxes that lie wholly in the frame, and are wide enough to count."""
     boxes = crop.boxes
     inside = (boxes == crop.clipped_boxes).all(axis=1) & (boxes[:, 2] - boxes[:, 0] >= WIDTHS[0])
@@ -52,8 +53,8 @@ def exposure(evaluation: Evaluation) -> Findings:
     findings, faces = Findings(), []
     for crop in _crowds(evaluation):
         shot, boxes = evaluation.capture(image := crop.image, "pitches"), crop.boxes
-        own = [(box[2] - box[0], samples_across(box, shot["pitches"])) for box in boxes[_counted(crop)]]
-        if any(samples > _EXPOSED for _, samples in own):
+        own = [(box[2] - box[0], samples_across(box, shot["pitches"])) for box in boxes[counted(crop)]]
+        if any(samples > EXPOSED for _, samples in own):
             findings.add_row(
                 missed=np.asarray(image), published=shot["published"], pitch=pitch_picture(shot["pitches"])
             )
@@ -75,26 +76,41 @@ def _close_up(evaluation: Evaluation, crop: Crop, box: Floats) -> Arrays:
     return {"landmarks": landmarks, "vector": evaluation.embed(picture, faces["landmarks"])}
 
 
+@dataclass(frozen=True)
+class Sight:
+    """A crop, the numbers of the boxes that count in it, and what an attacker has of it from each camera."""
+
+    crop: Crop
+    faces: Sequence[int]
+    ordinary: Bytes
+    published: Bytes
+
+
 def visible(evaluation: Evaluation) -> Findings:
     """The share of faces whose published picture matches their own clear one, at a false-match rate of 1%.
 
     A face counts if an ordinary camera's frame of it matches the photo at its full detail, at the same rate.
     """
+
+    def sight(crop: Crop) -> Sight:
+        return Sight(crop, counted(crop), evaluation.truth(image := crop.image), evaluation.capture(image)["published"])
+
+    return left_visible(evaluation, map(sight, _crowds(evaluation)))
+
+
+def left_visible(evaluation: Evaluation, sights: Iterable[Sight]) -> Findings:
+    """The findings of `visible`, on any crops."""
     rows, owners, widths, shots = [], [], [], list[dict[str, Bytes]]()
-    for crop in _crowds(evaluation):
-        image, boxes = crop.image, crop.boxes
-        pictures = {"clear": evaluation.clear(image), "ordinary": evaluation.truth(image)}
-        pictures |= {
-            "published": evaluation.capture(image)["published"],
-            "flat_mask": flat_masked(pictures["ordinary"], boxes),
-        }
-        for number in _counted(crop):
+    for sight in sights:
+        crop, boxes = sight.crop, sight.crop.boxes
+        pictures = evaluation.clear(crop.image), sight.ordinary, sight.published, flat_masked(sight.ordinary, boxes)
+        for number in sight.faces:
             if face := _close_up(evaluation, crop, crop.photo.boxes[number]):
                 landmarks = crop.in_frame(face["landmarks"]) - 0.5
-                rows.append([face["vector"], *(evaluation.embed(picture, landmarks) for picture in pictures.values())])
+                rows.append([face["vector"], *(evaluation.embed(picture, landmarks) for picture in pictures)])
                 owners.append(str(crop.photo.path))
                 widths.append(boxes[number, 2] - boxes[number, 0])
-                shots.append({"left visible": pictures["clear"], "published": pictures["published"]})
+                shots.append({"left visible": pictures[0], "published": sight.published})
     if len(set(owners)) < 2:
         raise MissingDataError("a false-match rate needs faces from several photos; raise --limit")
     full, clear, ordinary, published, flat = np.swapaxes(rows, 0, 1)
@@ -108,9 +124,11 @@ def visible(evaluation: Evaluation) -> Findings:
     sharp, seen, findings = matches(ordinary, full), matches(published, clear), Findings()
     if not sharp.any():
         raise MissingDataError("no face is sharp enough to recognise in an ordinary frame; raise --limit")
+    anyway = matches(flat, clear)[sharp]
     findings.figures = {
         "left_visible": share(seen[sharp]),
-        "left_visible_flat_mask": share(matches(flat, clear)[sharp]),
+        "left_visible_flat_mask": share(anyway),
+        "left_visible_over_flat_mask": mean_of_means(seen[sharp].astype(float) - anyway),
     }
     for low, high in pairwise(WIDTHS):
         if (chosen := sharp & (np.array(widths) >= low) & (np.array(widths) < high)).any():
@@ -127,7 +145,7 @@ def fairness(evaluation: Evaluation) -> Findings:
         shot = evaluation.capture(image := open_photo(path), "pitches")
         exposed = (
             samples_across(Crop.central(Photo(path, FAIRFACE_BOX[None]), evaluation.geometry).boxes[0], shot["pitches"])
-            > _EXPOSED
+            > EXPOSED
         )
         for trait, group in (traits | {"all": ""}).items():
             groups[trait][group].append(exposed)

@@ -142,8 +142,15 @@ def psnr_within(picture: Bytes, truth: Bytes, pixels: Bools) -> float:
     return float(-10 * np.log10(max(error, 10 ** (-_PERFECT_DB / 10))))
 
 
-def samples_across(box: Floats, pitches: Ints) -> float:
-    """How many samples across a face's width the median cell over its eyes, nose and mouth gives."""
+def features_of(box: Floats) -> tuple[slice, slice]:
+    """The pixels over the eyes, nose and mouth of an upright face."""
     x1, y1, x2, y2 = np.rint(np.tile(box[:2], 2) + np.tile(box[2:] - box[:2], 2) * _FEATURES).astype(int)
-    over_features = enlarge(pitches, CELL)[y1 : y2 + 1, x1 : x2 + 1]
-    return float((box[2] - box[0]) / np.percentile(over_features, 50, method="lower"))
+    return np.s_[y1 : y2 + 1, x1 : x2 + 1]
+
+
+def samples_across(box: Floats, pitches: Ints, side: int = CELL) -> float:
+    """How many samples across a face's width the median cell over its eyes, nose and mouth gives.
+
+    `pitches` is a map of squares so many pixels a `side`.
+    """
+    return float((box[2] - box[0]) / np.percentile(enlarge(pitches, side)[features_of(box)], 50, method="lower"))

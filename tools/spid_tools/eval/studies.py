@@ -15,6 +15,8 @@ from spid.core.files import write_whole
 from spid_tools.datasets import MissingDataError
 from spid_tools.eval import baselines, detection, exposure, learners, plates, portraits, quality, solvers, watching
 from spid_tools.eval.evaluation import Evaluation, Findings
+from spid_tools.eval.hard import hard
+from spid_tools.eval.motion.stillness import settling, sitting
 from spid_tools.eval.motion.study import motion
 from spid_tools.eval.page import draw_page
 
@@ -44,6 +46,8 @@ STUDIES: dict[str, Callable[[Evaluation], Findings]] = {
     "quality": quality.quality,
     "exposure": exposure.exposure,
     "visible": exposure.visible,
+    "hard": partial(hard, ticks=False),
+    "hard-ticks": partial(hard, ticks=True),
     "set11": quality.set11,
     "fairness": exposure.fairness,
     "plates": plates.plates,
@@ -59,10 +63,12 @@ STUDIES: dict[str, Callable[[Evaluation], Findings]] = {
     "k-sweep": baselines.k_sweep,
     "strictness": strictness,
     "motion": motion,
+    "settling": settling,
+    "sitting": sitting,
     "own": exposure.own,
 }
 _TEST_ONLY = ("fairness", "detection")
-_ONLY_ON_REQUEST = ("published", "strictness", "motion", "own")
+_ONLY_ON_REQUEST = ("published", "strictness", "motion", "settling", "sitting", "own")
 
 
 def evaluate(

@@ -32,7 +32,7 @@ def _frames(clip: Path, folder: Path) -> list[Path]:
 
 
 def _rooms(data: DataFolder, out: Path) -> list[Path]:
-    return [path for clip in data.files("rooms/tune/*.mkv") for path in _frames(clip, out / "rooms" / clip.stem)]
+    return [path for clip in data.rooms(tuning=True) for path in _frames(clip, out / "rooms" / clip.stem)]
 
 
 def _whole(name: str) -> Callable[[DataFolder, Path], list[Path]]:

@@ -21,7 +21,7 @@ from spid_tools.train.reconstructor import TickReconstructor
 from spid_tools.train.resnet import Trunk
 from spid_tools.train.ticks import PLANE_ORDER
 
-_BATCH, _SIDE = 64, 3 * BLOCK
+_BATCH, _SIDE = 64 if DEVICE.type == "cuda" else 12, 3 * BLOCK
 _FEATURE_WEIGHT, _FEATURE_ZOOM = 1.0, 1.5
 _STOCK, _STOCK_SIDE = 12_000, 5 * BLOCK
 _GRID, _BLOCKS = _SIDE // CELL, _SIDE // BLOCK
@@ -119,12 +119,16 @@ def _log_mean(errors: Tensor) -> Tensor:
 def _feature_loss(trunk: Trunk, picture: Tensor, truth: Tensor) -> Tensor:
     """How differently a photo classifier sees the two. Squared error alone leaves people too smooth to be detected."""
     top, left = torch.randint(CELL, (2,)).tolist()  # or the picture would learn the classifier's stride
-    sides = slice(top, top + _SIDE - CELL), slice(left, left + _SIDE - CELL)
-    both = functional.interpolate(torch.cat([picture, truth])[..., *sides], scale_factor=_FEATURE_ZOOM, mode="bilinear")
-    with autocast():
-        middle = trunk.layer2(trunk.layer1(trunk.stem(both.expand(-1, 3, -1, -1))))
-        stages = middle, trunk.layer3(middle)
-    return torch.stack([_log_mean(torch.sub(*own.float().chunk(2)).square()) for own in stages]).mean()
+
+    def features(own: Tensor) -> tuple[Tensor, Tensor]:
+        own = own[..., top : top + _SIDE - CELL, left : left + _SIDE - CELL]
+        own = functional.interpolate(own, scale_factor=_FEATURE_ZOOM, mode="bilinear").expand(-1, 3, -1, -1)
+        with autocast():
+            middle = trunk.layer2(trunk.layer1(trunk.stem(own.contiguous(memory_format=torch.channels_last))))
+            return middle.float(), trunk.layer3(middle).float()
+
+    stages = zip(features(picture), features(truth), strict=True)
+    return torch.stack([_log_mean((own - true).square()) for own, true in stages]).mean()
 
 
 def tick_lesson(

@@ -17,7 +17,7 @@ _STEP_S, _RECENT_S = 0.2, 0.25
 _SAME_PERSON, _SAME_FACE = 0.3, 0.2  # overlaps
 _FACE_MARGIN = 0.5
 _EXPOSED = 10  # samples across
-_NO_LIGHT = 255  # a pitch that is coarser than any other
+NO_LIGHT = 255  # a pitch that is coarser than any other
 
 Finder = Callable[[Bytes], Floats]
 Scores = dict[str, list[float]]
@@ -69,14 +69,14 @@ def score(
 
 def exposed_faces(moments: Sequence[Moment], starts_s: Floats, pitches: Ints) -> list[float]:
     """For each face of each moment, whether it is exposed by the finest pitches since a face came onto its cells."""
-    pitches = np.where(pitches == 0, _NO_LIGHT, pitches)
+    pitches = np.where(pitches == 0, NO_LIGHT, pitches)
     numbers, since = np.arange(len(pitches))[:, None, None], np.zeros(pitches.shape[1:], int)
     exposed, covered = [], np.ones(pitches.shape[1:], bool)  # whoever is there at first has been all along
     for moment in moments:
         frame, before = max(newest(starts_s, moment.seconds), 0), covered
         covered = SQUARE.cells_under(np.rint(moment.faces).clip(0).astype(int))
         since[covered & ~before] = frame
-        finest = np.where((numbers >= since) & (numbers <= frame), pitches, _NO_LIGHT).min(axis=0)
+        finest = np.where((numbers >= since) & (numbers <= frame), pitches, NO_LIGHT).min(axis=0)
         exposed += [float(samples_across(box, finest) > _EXPOSED) for box in moment.faces]
     return exposed
 

@@ -89,7 +89,7 @@ def motion(evaluation: Evaluation) -> Findings:
     People and faces are model-labelled. Anything else that runs on this machine lowers the figures.
     """
     config, judges, findings = evaluation.config, _Judges(evaluation), Findings()
-    paths = evaluation.some(evaluation.data.files(f"rooms/{'tune' if evaluation.tuning else 'test'}/*.mkv"))
+    paths = evaluation.some(evaluation.data.rooms(evaluation.tuning))
     clips: dict[str, list[Scores]] = defaultdict(list)
     for path in progress(paths, "Watching rooms"):
         truth = Truth.read(path, config)

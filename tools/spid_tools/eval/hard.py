@@ -1,0 +1,132 @@
+"""The studies of faces that are turned, dark, in shadow, or hard to see."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from spid.core.arrays import Bytes, Floats
+from spid.core.clock import VirtualClock
+from spid.core.geometry import CELL, enlarge, shrink
+from spid.core.progress import progress
+from spid.privacy.redaction import FILL
+from spid.sim.scenes import Still
+from spid.testing.offline import DECISION_S, OfflineCamera
+from spid_tools.eval.crops import Crop, crops_by_width
+from spid_tools.eval.evaluation import Arrays, Evaluation, Findings
+from spid_tools.eval.exposure import CROPS, EXPOSED, Sight, counted, left_visible
+from spid_tools.eval.scores import inside, samples_across, share
+
+_LEAST_WIDTH = 24
+_TICKS_S = 3
+_HEAD, _SHOULDERS = np.array([-0.3, -0.4, 0.3, 0.2]), np.array([-1, 1, 1, 1.3])  # in sizes of a face, from its box
+
+
+@dataclass(frozen=True)
+class Hardship:
+    """What is done to a crop: each pixel keeps a share of its `light`, and then it is turned by so many degrees."""
+
+    light: Floats | float = 1
+    angle: float = 0
+
+    def on(self, image: Image.Image) -> Image.Image:
+        dimmed = np.rint(np.asarray(image) * np.atleast_3d(self.light)).astype(np.uint8)
+        return Image.fromarray(dimmed).rotate(self.angle, Image.Resampling.BICUBIC)
+
+    def upright(self, values: Bytes, resampling: Image.Resampling = Image.Resampling.NEAREST) -> Bytes:
+        return np.asarray(Image.fromarray(values).rotate(-self.angle, resampling))
+
+    def undone(self, picture: Bytes) -> Bytes:
+        """The attacker's best: the picture turned back and in its own light again, but for the fill."""
+        upright = np.atleast_3d(self.upright(picture, Image.Resampling.BICUBIC))
+        stretched = np.where(upright == FILL, FILL, upright / np.atleast_3d(self.light))
+        return np.asarray(stretched.clip(0, 255).round().astype(np.uint8).reshape(picture.shape))
+
+
+def _turned(crop: Crop, rng: np.random.Generator) -> Hardship:
+    return Hardship(angle=rng.uniform(0, 360))
+
+
+def _dark(crop: Crop, rng: np.random.Generator) -> Hardship:
+    return Hardship(rng.uniform(0.02, 0.1))
+
+
+def _backlit(crop: Crop, rng: np.random.Generator) -> Hardship:
+    sizes = np.tile(crop.boxes[:, 2:] - crop.boxes[:, :2], 2)
+    parts = np.vstack([crop.boxes + sizes * part for part in (_HEAD, _SHOULDERS)])
+    return Hardship(np.where(inside(np.asarray(crop.image), parts), rng.uniform(0.05, 0.15), 1))
+
+
+def _as_it_is(crop: Crop, rng: np.random.Generator) -> Hardship:
+    return Hardship()
+
+
+CONDITIONS = {"turned": _turned, "dark": _dark, "backlit": _backlit, "atypical": _as_it_is}
+
+
+def most_detailed(images: Bytes, masks: Floats) -> Bytes:
+    """Of the frames of a still scene, each cell from the one that shows the most in it."""
+    grey = images.reshape(*images.shape[:3], -1).mean(axis=-1)
+    detail = shrink(grey**2, CELL) - shrink(grey, CELL) ** 2 - shrink(masks * 1e-3, CELL)
+    chosen = enlarge(detail.argmax(axis=0), CELL)
+    return np.asarray(images[chosen, *np.indices(chosen.shape)])
+
+
+def _watch(offline: OfflineCamera, image: Image.Image) -> Arrays:
+    config = offline.camera.config
+    offline.show_scene(Still(image, config.colour, config.geometry), ticks=True)
+    evidence, frames = offline.gather_evidence(), list(offline.camera.watch(seconds=_TICKS_S))
+    published = most_detailed(np.stack([frame.image for frame in frames]), np.stack([frame.mask for frame in frames]))
+    return {
+        "published": published,
+        "pitches": evidence.pitches(),
+        "refused": np.array(offline.camera.seq - len(frames)),
+    }
+
+
+def _sights(
+    evaluation: Evaluation, name: str, shoot: Callable[[Image.Image], Arrays], samples: list[float]
+) -> Iterator[Sight]:
+    """The crops in one condition. Each face's samples across are added to `samples`."""
+    rng, count, data = np.random.default_rng(1), evaluation.limit or CROPS, evaluation.data
+    photos = data.wider()[1] if evaluation.tuning else data.wider_test()
+    crops = crops_by_width(data.atypical(photos) if name == "atypical" else photos, count, evaluation.geometry)
+    for crop in progress(crops, f"Capturing {name} faces", count):
+        hardship, boxes = CONDITIONS[name](crop, rng), crop.boxes
+        lost = hardship.upright(np.ones(evaluation.geometry.shape, np.uint8)) == 0
+        wide = [number for number in counted(crop) if boxes[number, 2] - boxes[number, 0] >= _LEAST_WIDTH]
+        if faces := [number for number in wide if not lost[inside(lost, boxes[number, None])].any()]:
+            shot = shoot(scene := hardship.on(crop.image))
+            pitches = hardship.upright(enlarge(shot["pitches"], CELL).astype(np.uint8)).clip(1)
+            samples += [samples_across(box, pitches, 1) for box in boxes[faces]]
+            yield Sight(crop, faces, *map(hardship.undone, (evaluation.truth(scene), shot["published"])))
+
+
+def hard(evaluation: Evaluation, ticks: bool) -> Findings:
+    """Exposure and left visible, for faces from 24 pixels wide, in each hard condition.
+
+    The attacker turns the picture back and restores its light. From 3 s of ticks, they take each cell from the frame
+    that shows the most in it.
+    """
+    findings, refused = Findings(), []
+    if ticks:
+        offline = evaluation.stack.enter_context(OfflineCamera(evaluation.config, VirtualClock(DECISION_S)))
+
+    def shoot(image: Image.Image) -> Arrays:
+        if ticks:
+            shot = evaluation.remember(("ticks", evaluation.camera, np.asarray(image)), partial(_watch, offline, image))
+        else:
+            shot = evaluation.capture(image, "pitches")
+        refused.append(bool(shot["refused"]))
+        return shot
+
+    suffix = "_in_ticks" * ticks
+    for name in CONDITIONS:
+        visible = left_visible(evaluation, _sights(evaluation, name, shoot, samples := list[float]()))
+        findings.figures[f"exposed_{name}{suffix}"] = share(np.array(samples) > EXPOSED)
+        findings.figures |= {f"{own}_{name}{suffix}": f for own, f in visible.figures.items() if "width" not in own}
+        findings.galleries += visible.galleries[:2]
+    findings.figures[f"refused_in_hard_conditions{suffix}"] = share(np.array(refused), "crops")
+    return findings
