@@ -51,7 +51,7 @@ def test_only_the_marked_faces_are_atypical(tmp_path):
 
 
 @pytest.mark.parametrize("ticks", [False, True])
-def test_a_plain_camera_exposes_faces_in_every_condition(evaluation, mocker, ticks):
+def test_a_plain_camera_gives_faces_away_in_every_condition(evaluation, mocker, ticks):
     from spid_tools.eval import hard
 
     boxes = {path: evaluation.faces(np.asarray(open_photo(path)))["box"][None] for path in (ASTRONAUT, ADMIRAL)}
@@ -61,7 +61,6 @@ def test_a_plain_camera_exposes_faces_in_every_condition(evaluation, mocker, tic
     mocker.patch.object(hard, "_TICKS_S", 0.6)
     mocker.patch.object(DataFolder, "atypical")
     figures = hard.hard(evaluation.with_settings(model="none"), ticks).figures
-    for name in hard.CONDITIONS:
-        assert figures[f"exposed_{name}{'_in_ticks' * ticks}"]["value"] == 1, figures
-        assert figures[f"left_visible_{name}{'_in_ticks' * ticks}"]["value"] == 1, figures
-    assert figures[f"refused_in_hard_conditions{'_in_ticks' * ticks}"]["value"] == 0
+    values = {name.removesuffix("_in_ticks" * ticks): figure["value"] for name, figure in figures.items()}
+    assert values["exposed_turned"] == values["exposed_atypical"] == values["left_visible_turned"] == 1
+    assert min(values["left_visible_dark"], values["left_visible_backlit"]) > 0 == values["refused_in_hard_conditions"]

@@ -22,8 +22,8 @@ _SPECTRUM = (1 + np.hypot(*np.divmod(np.arange(PLANES), CELL), dtype=np.float32)
 def _random_blackouts(boxes: Floats, geometry: Geometry, rng: np.random.Generator) -> Bools:
     """`[block, cell]`: as a video leaves them, roughly over most targets, and as often where nothing is left."""
     frame = np.array(geometry.shape[::-1])
-    corners, sizes = rng.uniform(-20, frame - 20, (2, 2)), rng.uniform(16, 130, (2, 1)) * rng.uniform(0.8, 1.2, (2, 2))
-    strays = np.hstack([corners, corners + sizes])[: rng.choice(3, p=[0.3, 0.5, 0.2])]
+    middles, sizes = rng.uniform(20, frame - 20, (2, 2)), 16 * 15 ** rng.random((2, 1)) * rng.uniform(0.8, 1.2, (2, 2))
+    strays = np.hstack([middles - sizes / 2, middles + sizes / 2])[: rng.choice(3, p=[0.3, 0.5, 0.2])]
     covered = boxes[rng.random(len(boxes)) < 0.85]
     spread = 4 + 0.1 * (covered[:, 2:3] - covered[:, :1])
     shifts = np.tile(rng.normal(0, spread, (len(covered), 2)), 2)

@@ -56,7 +56,11 @@ class Ticks:
         ]
         places = np.argwhere(self._moving | (rng.random(grid) < 0.05))
         for place in places[rng.integers(len(places), size=rng.choice(3, p=[0.8 - large, large, 0.2]))]:
-            width = rng.uniform(60, 150) if rng.random() < large else log_uniform(rng, 12, 60)
+            width = (
+                log_uniform(rng, 60, 230 if self._new.all() else 150)
+                if rng.random() < large
+                else log_uniform(rng, 12, 60)
+            )
             boxes.append((place + 0.5, rng.uniform([1, 0.8], [1.4, 1.2]) * width / CELL, width))
         return [Track(centre, size, width / np.array(PITCHES[1:]) / 14) for centre, size, width in boxes]
 
@@ -83,7 +87,7 @@ class Ticks:
         rng, geometry, levels = self._rng, self._geometry, self._levels()
         dark = np.zeros(geometry.grid, bool)
         for track in self.tracks:
-            lag = rng.choice([0.3, 0.7, 1.5, 3, track.size.mean()], p=[0.37, 0.3, 0.18, 0.07, 0.08])
+            lag = rng.choice([0.3, 0.7, 1.5, 3, track.size.mean()], p=[0.35, 0.29, 0.17, 0.07, 0.12])
             track.centre = track.centre + rng.normal(0, lag, 2)
             track.size = track.size * rng.lognormal(0.05, 0.17) * rng.lognormal(0, 0.08, 2)
             if rng.random() < 0.8:
