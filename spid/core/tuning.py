@@ -119,6 +119,8 @@ class Tuning:
     )
     dark_error: float = _tuned(0.25, "share of the size", "How far off the box of a large target that moves often is.")
     jump: float = _tuned(1.5, "sizes of a target", "How far beyond its box it may have gone in a fall.")
+    landing_odds: float = _tuned(10, "factor on the odds", "What comes from nowhere beside a target is often that.")
+    landing_ticks: int = _tuned(4, "ticks", "Until what has landed has earned the detail by which to judge it.")
     coasting: float = _tuned(0.5, "share of the velocity", "A target that is not found has most often slowed down.")
     track_looks: int = _tuned(12, "still frames", "Enough to see a false target's surroundings, and so to drop it.")
     moving_look: int = _tuned(4, "still frames", "Each look at a new offset tells more, so it costs more.")

@@ -35,7 +35,7 @@ class SceneMemory:
         self.background = Background(self.picture, geometry)
         self.earned: Ints = np.zeros(cells, int)
         self.unseen, self._climbed = np.ones(geometry.blocks, bool), False
-        self.sudden = ~self.unseen
+        self.sudden, self._startled = ~self.unseen, np.zeros(geometry.blocks, int)
         self.forget_targets()
 
     def forget_targets(self) -> None:
@@ -95,6 +95,15 @@ class SceneMemory:
         """
         tracked = cell_list(self.tracks.limits(self.geometry.cell_map(np.broadcast_to(sudden, self.late.shape))))
         return np.where(moving & (tracked < self._ceilings), tracked, self._ceilings)
+
+    def priors(self, from_nowhere: Bools) -> Floats:
+        """Factors on the odds of a tick, in which something has come `from_nowhere` onto these blocks, `[block]`.
+
+        The networks take what is next to a dark track for a body, even if the head has jumped there.
+        """
+        self._startled = np.where(self.geometry.beside(from_nowhere), TUNING.landing_ticks, self._startled - 1)
+        landed = cell_list(self.tracks.landings) & (self._startled > 0)[:, None] & ~self.background.showing
+        return np.where(landed, np.float32(TUNING.landing_odds), 1)
 
     def follow(self, targets: TargetMap, moved: Bools, live: bool) -> Bools:
         """Take in the APGs' answer on the picture. Give the cells of the targets that are new."""

@@ -1,7 +1,7 @@
 """Asks the ladder's APGs where the targets are."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -104,6 +104,11 @@ class TargetMap:
     def _highest(self, share: Callable[[Answer], Floats]) -> Floats:
         nothing = np.zeros((self.geometry.blocks, CELLS, FINEST_LEVEL), np.float32)
         return reduce(np.maximum, map(share, self.answers), nothing)
+
+    def weighted(self, priors: Floats) -> TargetMap:
+        """With the odds in each cell, `[block, cell]`, multiplied by what else is known of it."""
+        factors = priors[..., None]
+        return replace(self, answers=[Answer(a.odds * factors, a.doubt * factors, a.thresholds) for a in self.answers])
 
     @cached_property
     def odds(self) -> Floats:

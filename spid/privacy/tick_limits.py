@@ -102,6 +102,9 @@ class TickLimits(Limits):
         context = context_input(difference, remembered, scene.tracks.dark)
         targets = self._finder.checked(self._finder(picture, context), picture, context)
 
+        if self._finder.ticks:
+            targets = targets.weighted(scene.priors(any_of(picture.replaced & ~self._near)))
+
         new = scene.follow(targets, moved, self._finder.ticks)
         # What moves has earned only the rung above the one that the APGs have just seen of it.
         earned: Ints = (scene.earned * ~(moved & (self._read >= 0))).clip(self._read + 1)

@@ -120,6 +120,10 @@ class Track:
         margin = TUNING.guard_cells * (self.is_large or self.calm == 0) + np.abs(self.velocity)
         return self.cells(grid, margin + TUNING.dark_error * self.size * (self.is_large and self.restless), 1)
 
+    def reach(self, grid: tuple[int, int]) -> Bools:
+        """The cells that it may get to in a fall."""
+        return self.cells(grid, TUNING.jump * self.size)
+
     def darkness(self, grid: tuple[int, int]) -> Bools:
         """The cells that it takes in the next frame.
 
@@ -192,6 +196,11 @@ class Tracks:
         return self._union(t.rim(self._grid) for t in self._tracks if t.is_large and not t.is_lost)
 
     @property
+    def landings(self) -> Bools:
+        """Where a large target may have jumped to."""
+        return self._union(t.reach(self._grid) & ~t.cells(self._grid) for t in self._tracks if t.is_large)
+
+    @property
     def spent(self) -> Bools:
         """Where those were that have had their looks."""
         return self._union(t.cells(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
@@ -202,7 +211,7 @@ class Tracks:
         for track in self._tracks:
             rim = track.rim(self._grid)
             limits[rim] = limits[rim].clip(0, track.level + (track.level < MEANS))  # a mere strip of the largest
-            near = track.cells(self._grid, ahead=1) | (sudden & track.cells(self._grid, TUNING.jump * track.size))
+            near = track.cells(self._grid, ahead=1) | (sudden & track.reach(self._grid))
             limits[near] = limits[near].clip(0, track.level)
         return limits
 

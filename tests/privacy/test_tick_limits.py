@@ -225,3 +225,49 @@ def test_a_doubt_that_lasts_eight_ticks_is_a_ceiling_and_a_late_target_is_one_at
     assert np.array_equal(scene.hold(1), at(*HERE) | at(25, 25))
     scene.release(at(*HERE))
     assert np.array_equal(scene.hold(1), at(25, 25))
+
+
+@pytest.mark.parametrize(("level", "quiet", "ticks"), [(2, 9, 4), (3, 9, 0), (2, 1, 0)])
+def test_what_comes_from_nowhere_near_a_large_target_is_likelier_to_be_it_for_a_few_ticks(level, quiet, ticks):
+    scene, likelier = moving(room(), at(20, 13), 5, quiet), []
+    scene.tracks._tracks = [Track(np.array([14.0, 14.0]), np.array([4.0, 4.0]), np.arange(5) >= level, looks=99)]
+    scene.background.wipe(~at(21, 13))
+    for number in range(5):
+        limits = tick(scene, answer=saying(0, 0.01))
+        scene.background.showing = at(21, 13)
+        scene.picture.replaced[at(20, 13)] = number == 0
+        limits.finish()
+        likelier.append(scene.targets.odds[..., 0] > 0.09)
+    assert np.any(likelier, axis=(1, 2)).tolist() == [number < ticks for number in range(5)]
+    assert [likelier[0][at(*place)] for place in ((17, 13), (16, 13), (21, 13), (13, 19), (24, 13))] == [ticks > 0] + [
+        False
+    ] * 4
+
+
+def test_a_finished_picture_is_one_that_has_climbed_and_has_not_been_wiped():
+    assert not SceneMemory(SQUARE, 1).is_finished
+    assert (scene := room()).is_finished
+    scene.wipe()
+    assert not (scene.earned.any() or scene.picture.levels.any() or scene.background.remembered.any())
+    scene.picture.levels[:] = 5
+    assert not scene.is_finished
+
+
+def test_what_starts_over_has_earned_no_more_than_its_mean():
+    scene = moving(room(), at(*HERE), 0)
+    scene.start_over(at(*HERE, 1))
+    assert np.array_equal(scene.earned, np.select([at(*HERE), at(*HERE, 1)], [0, 2], 5))
+
+
+def test_nothing_lifts_a_block_that_may_be_under_a_very_large_face():
+    scene = moving(room(), at(13, 11), 4)
+    assert not tick(scene, upheaval=[20, 21, 22, 28, 29, 30], changed=[27]).finest[28].any()
+    assert not tick(moving(room(), at(13, 11), 4), same_scene=False).finest.any()
+    assert not tick(moving(room(), ALL, 0)).finest.any()
+
+
+def test_a_ceiling_stays_where_a_cell_moves_but_shows_the_same_thing():
+    scene = moving(room(), at(*HERE), 4, quiet=0)
+    scene.late = at(*HERE)
+    scene.background.wipe(ALL)
+    assert tick(scene).finish().filled[at(*HERE)]

@@ -100,6 +100,8 @@ def test_darkness_that_would_blind_the_camera_leaves_the_outer_blocks_lit():
     assert box(own.darkness(GRID)) == (0, 2, 20, 22)
     own.size = np.array([16.0, 17.0])
     assert box(own.darkness(GRID)) == (4, 4, 16, 20)
+    own.size = np.array([1000.0, 5.0])
+    assert box(own.darkness(GRID)) == (0, 9, 20, 15)
 
 
 @pytest.mark.parametrize(
