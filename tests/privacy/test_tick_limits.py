@@ -217,8 +217,8 @@ def test_detail_that_has_just_come_up_to_a_large_target_is_blurred(quiet, level,
 def test_a_doubt_that_lasts_eight_ticks_is_a_ceiling_and_a_late_target_is_one_at_once():
     scene, doubt = room(3), saying(np.select([at(*HERE), at(5, 5), at(25, 25)], [3, 4, 2], 5))
     scene.late = at(25, 25)
-    for _ in range(8):
-        assert np.array_equal(scene.ceilings(False) < 5, at(25, 25) & (scene.targets is doubt))
+    for number in range(8):
+        assert np.array_equal(scene.ceilings(False) < 5, at(25, 25) & (number > 0))
         tick(scene, answer=doubt).finish()
     assert np.array_equal(scene.ceilings(False), np.select([at(*HERE), at(25, 25)], [3, 2], 5))
     scene.targets = saying(5)
