@@ -120,6 +120,10 @@ class Tuning:
     dark_error: float = _tuned(0.25, "share of the size", "How far off the box of a large target that moves often is.")
     jump: float = _tuned(1.5, "sizes of a target", "How far beyond its box it may have gone in a fall.")
     landing_odds: float = _tuned(10, "factor on the odds", "What comes from nowhere beside a target is often that.")
+    upset_ring: float = _tuned(
+        0.15, "share of the cells around", "Where fewer change, a hand has moved and not the head."
+    )
+    lone_head: float = _tuned(2.5, "boxes", "Where more change, a body has moved, by which the tracker finds the head.")
     landing_ticks: int = _tuned(4, "ticks", "Until what has landed has earned the detail by which to judge it.")
     coasting: float = _tuned(0.5, "share of the velocity", "A target that is not found has most often slowed down.")
     track_looks: int = _tuned(12, "still frames", "Enough to see a false target's surroundings, and so to drop it.")

@@ -7,7 +7,7 @@ A target that the APG is sure of becomes a track. Where it has only a doubt, and
 import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.geometry import CELLS, FINEST_LEVEL, Geometry, cell_list
+from spid.core.geometry import CELLS, FINEST_LEVEL, Geometry, any_of, cell_list
 from spid.core.rig import Readings
 from spid.core.tuning import TUNING
 from spid.privacy.targets import TargetMap
@@ -35,7 +35,8 @@ class SceneMemory:
         self.background = Background(self.picture, geometry)
         self.earned: Ints = np.zeros(cells, int)
         self.unseen, self._climbed = np.ones(geometry.blocks, bool), False
-        self.sudden, self._startled = ~self.unseen, np.zeros(geometry.blocks, int)
+        self.sudden = ~self.unseen
+        self._startled, self._upset = np.zeros((2, *cells), int)  # ticks to go
         self.forget_targets()
 
     def forget_targets(self) -> None:
@@ -96,14 +97,14 @@ class SceneMemory:
         tracked = cell_list(self.tracks.limits(self.geometry.cell_map(np.broadcast_to(sudden, self.late.shape))))
         return np.where(moving & (tracked < self._ceilings), tracked, self._ceilings)
 
-    def priors(self, from_nowhere: Bools) -> Floats:
-        """Factors on the odds of a tick, in which something has come `from_nowhere` onto these blocks, `[block]`.
-
-        The networks take what is next to a dark track for a body, even if the head has jumped there.
-        """
-        self._startled = np.where(self.geometry.beside(from_nowhere), TUNING.landing_ticks, self._startled - 1)
-        landed = cell_list(self.tracks.landings) & (self._startled > 0)[:, None] & ~self.background.showing
-        return np.where(landed, np.float32(TUNING.landing_odds), 1)
+    def landings(self, expected: Bools) -> Bools:
+        """End a tick in which movement was `expected` in these cells. Give those that a head may have jumped onto."""
+        geometry, replaced = self.geometry, self.picture.replaced
+        from_nowhere = geometry.beside(any_of(replaced & ~expected))[:, None]
+        self._startled = np.where(from_nowhere, TUNING.landing_ticks, self._startled - 1)
+        self._upset = np.where(replaced, TUNING.landing_ticks, self._upset - 1)
+        reached = cell_list(self.tracks.landings(geometry.cell_map(self._upset > 0)))
+        return np.asarray(reached & (self._startled > 0) & ~self.background.showing)
 
     def follow(self, targets: TargetMap, moved: Bools, live: bool) -> Bools:
         """Take in the APGs' answer on the picture. Give the cells of the targets that are new."""

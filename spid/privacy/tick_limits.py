@@ -102,8 +102,9 @@ class TickLimits(Limits):
         context = context_input(difference, remembered, scene.tracks.dark)
         targets = self._finder.checked(self._finder(picture, context), picture, context)
 
-        if self._finder.ticks:
-            targets = targets.weighted(scene.priors(any_of(picture.replaced & ~self._near)))
+        # The networks take what is next to a dark track for a body, even if the head has jumped there.
+        landed = scene.landings(self._near) & self._finder.ticks
+        targets = targets.weighted(np.where(landed, np.float32(TUNING.landing_odds), 1))
 
         new = scene.follow(targets, moved, self._finder.ticks)
         # What moves has earned only the rung above the one that the APGs have just seen of it.

@@ -196,14 +196,20 @@ class Tracks:
         return self._union(t.rim(self._grid) for t in self._tracks if t.is_large and not t.is_lost)
 
     @property
-    def landings(self) -> Bools:
-        """Where a large target may have jumped to."""
-        return self._union(t.reach(self._grid) & ~t.cells(self._grid) for t in self._tracks if t.is_large)
-
-    @property
     def spent(self) -> Bools:
         """Where those were that have had their looks."""
         return self._union(t.cells(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
+
+    def landings(self, upset: Bools) -> Bools:
+        """Where those large targets may have jumped to around which cells are `upset`, but no more than a head's."""
+
+        def has_gone(track: Track) -> bool:
+            box = track.cells(self._grid)
+            ring = track.cells(self._grid, TUNING.guard_cells + 1) & ~box
+            alone = upset[track.reach(self._grid)].sum() <= TUNING.lone_head * box.sum()
+            return track.is_large and bool(alone and upset[ring].sum() > TUNING.upset_ring * ring.sum())
+
+        return self._union(t.reach(self._grid) & ~t.cells(self._grid) for t in self._tracks if has_gone(t))
 
     def limits(self, sudden: Bools) -> Ints:
         """The finest level for each cell in the next frame. A target may have jumped onto the `sudden` ones."""

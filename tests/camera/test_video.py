@@ -103,7 +103,7 @@ def test_a_head_that_jumps_is_followed():
         shares.append((true * shown).sum() / (true * true).sum())  # a blend of the cells' means gives 0.18
     assert np.greater(samples, 10).sum() <= 4  # one for each jump
     assert np.mean(shares) < 0.06
-    assert max(shares) < 0.4
+    assert max(shares) < 0.25
 
 
 def test_things_that_move_are_not_masked():

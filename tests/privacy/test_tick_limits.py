@@ -227,21 +227,28 @@ def test_a_doubt_that_lasts_eight_ticks_is_a_ceiling_and_a_late_target_is_one_at
     assert np.array_equal(scene.hold(1), at(25, 25))
 
 
-@pytest.mark.parametrize(("level", "quiet", "ticks"), [(2, 9, 4), (3, 9, 0), (2, 1, 0)])
-def test_what_comes_from_nowhere_near_a_large_target_is_likelier_to_be_it_for_a_few_ticks(level, quiet, ticks):
-    scene, likelier = moving(room(), at(20, 13), 5, quiet), []
-    scene.tracks._tracks = [Track(np.array([14.0, 14.0]), np.array([4.0, 4.0]), np.arange(5) >= level, looks=99)]
+@pytest.mark.parametrize(
+    ("level", "quiet", "upset", "ticks"),
+    [
+        (2, 9, at(19, 13, 2), 4),
+        (3, 9, at(19, 13, 2), 0),
+        (2, 1, at(19, 13, 2), 0),
+        (2, 9, at(20, 13, 2), 0),
+        (2, 9, at(19, 13, 5), 0),
+    ],
+)
+def test_what_comes_from_nowhere_where_a_lone_head_has_left_is_likelier_to_be_it(level, quiet, upset, ticks):
+    scene, likelier = moving(room(), at(19, 13), 5, quiet), []
     scene.background.wipe(~at(21, 13))
     for number in range(5):
+        scene.tracks._tracks = [Track(np.array([14.0, 14.0]), np.array([4.0, 4.0]), np.arange(5) >= level)]
         limits = tick(scene, answer=saying(0, 0.01))
-        scene.background.showing = at(21, 13)
-        scene.picture.replaced[at(20, 13)] = number == 0
+        scene.background.showing, scene.picture.replaced = at(21, 13), upset & (number == 0)
         limits.finish()
         likelier.append(scene.targets.odds[..., 0] > 0.09)
     assert np.any(likelier, axis=(1, 2)).tolist() == [number < ticks for number in range(5)]
-    assert [likelier[0][at(*place)] for place in ((17, 13), (16, 13), (21, 13), (13, 19), (24, 13))] == [ticks > 0] + [
-        False
-    ] * 4
+    places = (17, 13), (16, 13), (21, 13), (13, 21), (24, 13)
+    assert [likelier[0][at(*place)] for place in places] == [ticks > 0] + [False] * 4
 
 
 def test_a_finished_picture_is_one_that_has_climbed_and_has_not_been_wiped():

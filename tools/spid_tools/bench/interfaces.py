@@ -31,7 +31,7 @@ def timed_take(offline: OfflineCamera, clock: Stopwatch) -> tuple[Frame, Figures
     def totals() -> Figures:
         bundle, networks = offline.camera.bundle, defaultdict[str, float](float)
         for network in bundle.every_network:
-            networks[f"{network.name.removeprefix('tick-').split('-')[0]}_ms"] += network.busy_s
+            networks[f"{network.name.rstrip('-0123456789').replace('-', '_')}_ms"] += network.busy_s
         return {"work_ms": clock.now() - clock.rig_s, **networks, "simulator_ms": clock.simulator_s}
 
     before, frame = totals(), offline.take()

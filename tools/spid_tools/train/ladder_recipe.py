@@ -24,7 +24,7 @@ from spid_tools.train.reconstructor import TickReconstructor
 from spid_tools.train.targets import Target
 from spid_tools.train.tick_imaging import tick_lesson
 
-_TRACKER_STEPS, _IMAGING_STEPS, _TICK_STEPS = 3000, 21_500, 30_000
+_TRACKER_STEPS, _IMAGING_STEPS, _TICK_STEPS = 3000, 21_500, 14_000
 _TRACKER_BATCH, _TARGET_BATCH = 96, 16
 _ROUNDS = 8
 _LOGITS = ("apg", "tracker", "checker", "planner")

@@ -22,7 +22,7 @@ from spid_tools.train.resnet import Trunk
 from spid_tools.train.ticks import PLANE_ORDER
 
 _BATCH, _SIDE = 64 if DEVICE.type == "cuda" else 12, 3 * BLOCK
-_FEATURE_WEIGHT, _FEATURE_ZOOM = 1.0, 1.5
+_FEATURE_WEIGHT, _FEATURE_ZOOM = 3.0, 1.5
 _STOCK, _STOCK_SIDE = 12_000, 5 * BLOCK
 _GRID, _BLOCKS = _SIDE // CELL, _SIDE // BLOCK
 _MOMENTS = 0, 0.4, 1.2  # ticks ago
