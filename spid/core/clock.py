@@ -1,19 +1,13 @@
 """The rig's clock."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 
 class Clock:
-    """Real time. The simulator substitutes a virtual one.
+    """Real time. The simulator substitutes a virtual one."""
 
-    Attributes:
-        slice_s: How often a simulator should catch up while it waits, so that its computing adds little to the wait.
-    """
-
-    slice_s = 0.006
     _waits, _ahead_s = True, 0.0
 
     def now(self) -> float:
@@ -46,8 +40,6 @@ class Clock:
 
 class VirtualClock(Clock):
     """Time that passes only by sleeping, and at no cost. Each decision adds `decision_s`."""
-
-    slice_s = math.inf
 
     def __init__(self, decision_s: float = 0) -> None:
         self._now, self._decision_s = 0.0, decision_s

@@ -296,8 +296,7 @@ class SimulatedDaqmx:
         offsets_s = self._offsets(task, 0)
         while (missing := samples - len(task.arrivals_s)) > 0 and self._clock.now() < deadline_s:
             pulses = math.ceil(missing / (1 if offsets_s is None else len(offsets_s)))
-            wait_s = min(self._board.time_of(pulses), deadline_s) - self._clock.now() + 1e-8
-            self._clock.sleep(min(wait_s, self._clock.slice_s))
+            self._clock.sleep(min(self._board.time_of(pulses), deadline_s) - self._clock.now() + 1e-8)
             self._task(handle)
         ready_s = math.inf if missing > 0 else task.arrivals_s[samples - 1]
         self._clock.sleep(min(ready_s, deadline_s) - self._clock.now())

@@ -1,6 +1,5 @@
 """The clock on which frames are timed."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,8 +15,6 @@ class Stopwatch(Clock):
     Attributes:
         rig_s, simulator_s: The time spent on those two so far.
     """
-
-    slice_s = math.inf
 
     def __init__(self, waits: bool) -> None:
         self.rig_s = self.simulator_s = 0.0
