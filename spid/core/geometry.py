@@ -172,6 +172,14 @@ def grown(places: Bools, reach: int) -> Bools:
     return highest_near(places, reach)
 
 
+def patch_at(place: int, places: Bools) -> Bools:
+    """Of a map, the true places that are joined to one, by sides or corners. That is counted row by row."""
+    (patch := np.zeros_like(places)).flat[place] = True
+    while not np.array_equal(patch, wider := grown(patch, 1) & places):
+        patch = wider
+    return patch
+
+
 def luma_of(channels: Floats) -> Floats:
     """The grey of one channel or of three, which are the first axis."""
     return channels[0] if len(channels) == 1 else np.tensordot(LUMA, channels, 1)

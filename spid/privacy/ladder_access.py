@@ -1,5 +1,7 @@
 """What the gate hands to a ladder policy, for a finished frame or for a tick."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from spid.bundles.loading import Bundle
@@ -185,7 +187,7 @@ class LadderAccess(Access):
         outcome = self._limits.finish()
         # The next frame begins while this one's picture is made.
         self._measured, self.background = self._measured.copy(), self._scene.background.luma(self._mask.rig.clock.now())
-        return outcome
+        return replace(outcome, silhouettes=outcome.filled & self.unzoned) if self.is_live else outcome
 
     def _check(self) -> None:
         """A tick's tail has played during its decision, so it counts for the next, whose APGs will see it."""

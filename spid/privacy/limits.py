@@ -25,6 +25,7 @@ class Outcome:
     blurred: Bools
     late: bool = False  # a new target was recognised only after too much of it had been measured
     still: bool = False  # nothing has moved since the last frame
+    silhouettes: Bools | None = None  # in a video, the filled cells that are a target's and not a zone's
     soft_patterns: int = 0  # those that did not go through the rig
 
 

@@ -12,11 +12,11 @@ from spid.client.wire import Frame, make_frame, make_prediction
 from spid.core.arrays import Bools, Bytes, Floats
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import CELL, Geometry, as_image, enlarge, shrink
+from spid.core.geometry import CELL, Geometry, as_image, enlarge, patch_at, shrink
 from spid.core.tuning import TUNING
 from spid.privacy.limits import Outcome
 
-FILL = 128
+FILL, SILHOUETTE = 128, 70
 
 
 @dataclass(frozen=True)
@@ -71,14 +71,26 @@ def redact(content: Floats, record: FrameRecord, seq: int, now_s: float, scene_s
         chances = (round(float(chance), 2) for chance in content.clip(0, 1))
         return make_prediction(dict(zip(labels, chances, strict=True)), **header)
     filled, masked, blurred = map(geometry.cell_map, (outcome.filled, outcome.masked, outcome.blurred))
-    return make_frame(_filled(_blurred(content, blurred, filled), filled, record.config.cell), masked, **header)
+    picture = _blurred(content, blurred, filled)
+    if outcome.silhouettes is not None:
+        silhouettes = geometry.cell_map(outcome.silhouettes)
+        picture, filled = _with_silhouettes(picture, silhouettes, filled), filled & ~silhouettes
+    return make_frame(_filled(picture, filled, record.config.cell), masked, **header)
 
 
 @cache
-def _blend(cells: int) -> Floats:
+def _blend(cells: int, wide: bool) -> Floats:
     """`[pixel, cell]`: the weights of the cells' means along one axis."""
-    distances = np.subtract.outer((np.arange(cells * CELL) + 0.5) / CELL, np.arange(cells) + 0.5)
-    return np.asarray(np.exp(-0.5 * np.square(distances / TUNING.blur_width)) * (np.abs(distances) < 2), np.float32)
+    distances = np.abs(np.subtract.outer((np.arange(cells * CELL) + 0.5) / CELL, np.arange(cells) + 0.5))
+    near = np.exp(-0.5 * np.square(distances / TUNING.blur_width)) * (distances < 2)
+    return np.asarray(np.exp(-distances / TUNING.blur_width) * (distances < 8) if wide else near, np.float32)
+
+
+def _blended(picture: Floats, filled: Bools, wide: bool) -> Floats:
+    """A blend of the means of the cells that are not `filled`, and the fill's grey where none is near."""
+    means = np.where(filled, 0, np.concatenate([shrink(picture, CELL), np.ones((1, *filled.shape), np.float32)]))
+    spread = _blend(filled.shape[0], wide) @ means @ _blend(filled.shape[1], wide).T
+    return np.asarray((spread[:-1] + 1e-12 * FILL / 255) / (spread[-1] + 1e-12))
 
 
 def _blurred(picture: Floats, cells: Bools, filled: Bools) -> Floats:
@@ -86,11 +98,24 @@ def _blurred(picture: Floats, cells: Bools, filled: Bools) -> Floats:
 
     Most places that may show a small target show none, and flat grey would cost far more of the picture.
     """
+    return np.where(enlarge(cells, CELL), _blended(picture, filled, wide=False), picture) if cells.any() else picture
+
+
+def _with_silhouettes(picture: Floats, cells: Bools, filled: Bools) -> Floats:
+    """A picture in which each patch of `cells` shows a dark oval, on a blend of the cells that are not `filled`.
+
+    Person detectors miss many of those who have a box for a head.
+    """
     if not cells.any():
         return picture
-    means = np.concatenate([shrink(picture, CELL), np.ones((1, *cells.shape), np.float32)]) * ~filled
-    spread = _blend(cells.shape[0]) @ means @ _blend(cells.shape[1]).T
-    return np.where(enlarge(cells, CELL), spread[:-1] / (spread[-1] + 1e-12), picture)
+    ovals, left, places = np.zeros(picture.shape[1:], bool), cells, np.indices(picture.shape[1:], sparse=True)
+    while left.any():
+        patch = patch_at(int(left.argmax()), left)
+        firsts, ends = (CELL * own for own in (np.argwhere(patch).min(axis=0), np.argwhere(patch).max(axis=0) + 1))
+        down, across = ((2 * own + 1 - a - b) / (b - a) for own, a, b in zip(places, firsts, ends, strict=True))
+        ovals, left = ovals | (across**2 <= TUNING.oval_size**2 - down**2), left & ~patch
+    drawn = np.where(ovals, np.float32(SILHOUETTE / 255), _blended(picture, filled, wide=True))
+    return np.where(enlarge(cells, CELL), drawn, picture)
 
 
 def _filled(picture: Floats, cells: Bools, side: int) -> Bytes:

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.geometry import BLOCK, CELL, FINEST_LEVEL, grown
+from spid.core.geometry import BLOCK, CELL, FINEST_LEVEL, grown, patch_at
 from spid.core.tuning import TUNING
 from spid.sensing.orders import MEANS
 
@@ -48,10 +48,7 @@ def sightings(chances: Floats) -> Iterator[Sighting]:
     """From `[level - 1, row, column]`, the chances that each level is unsafe. The likeliest come first."""
     left, places = chances.max(axis=0), np.indices(chances.shape[1:]) + 0.5
     while (chance := float(left.max())) > TUNING.following_chance:
-        likely, patch = left > TUNING.patch_share * chance, left == chance
-        patch.flat[patch.argmax() + 1 :] = False
-        while not np.array_equal(patch, wider := grown(patch, 1) & likely):
-            patch = wider
+        patch = patch_at(int(left.argmax()), left > TUNING.patch_share * chance)
         weights = left * patch
         centre = (places * weights).sum(axis=(1, 2)) / (total := weights.sum())
         spread = (np.square(places - centre[:, None, None]) * weights).sum(axis=(1, 2)) / total

@@ -136,3 +136,21 @@ def test_what_is_not_the_bundles_kind_of_result_makes_no_frame(content, manifest
     with pytest.raises(CaptureError, match="the policy's result") as raised:
         frame_of(content, manifest=manifest)
     assert raised.value.cause == Cause.POLICY
+
+
+@pytest.mark.parametrize("colour", [False, True])
+@pytest.mark.parametrize("side", [8, 5])
+def test_a_silhouette_is_an_oval_that_depends_on_nothing_under_it_or_in_a_zone(side, colour):
+    heads, zone = cells(5) | cells(3, slice(4)), cells(6)
+    one = np.where(pixels_of(heads | zone), picture(0, 1 + 2 * colour), np.float32(0.8))
+    other = np.where(pixels_of(heads | zone), picture(1, len(one)), one)
+    config = small_config(colour=colour).model_copy(update={"size": side * VIEW.grid[0]})
+    outcome = Outcome(heads | zone, heads | zone, NO_CELL, silhouettes=heads)
+    record = FrameRecord(Bundle("", LADDER, {}, []), config, VIEW, outcome, 0, 0, 0)
+    first, second = (redact(content, record, 0, 0).image for content in (one, other))
+    assert np.array_equal(first, second)
+    assert (first[pixels_of(zone, side)] == 128).all()
+    if side == CELL:
+        y, x = np.indices(VIEW.shape) + 0.5
+        ovals = (np.hypot(y - 48, x - 48) <= 0.9 * 16) | (np.hypot(y - 8, x - 104) <= 0.9 * 8)
+        assert (np.atleast_3d(first) == np.select([ovals, pixels_of(zone)], [70, 128], 204)[..., None]).all()
