@@ -253,9 +253,10 @@ def test_what_comes_from_nowhere_where_a_lone_head_has_left_is_likelier_to_be_it
 
 def test_a_finished_picture_is_one_that_has_climbed_and_has_not_been_wiped():
     assert not SceneMemory(SQUARE, 1).is_finished
-    assert (scene := room()).is_finished
+    scene = room()
+    assert scene.is_finished
     scene.wipe()
-    assert not (scene.earned.any() or scene.picture.levels.any() or scene.background.remembered.any())
+    assert not np.any([scene.earned, scene.picture.levels, scene.background.remembered])
     scene.picture.levels[:] = 5
     assert not scene.is_finished
 
