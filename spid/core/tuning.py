@@ -145,7 +145,7 @@ class Tuning:
     early_markup: float = _tuned(1.2, "factor on the price", "Keeps patterns for later rounds, which know more.")
     thinking_s: float = _tuned(0.027, "seconds", "The end of a round plays for as long as the next takes to decide.")
     opening_s: float = _tuned(0.019, "seconds", "Whole blocks play for as long as the look takes to work out.")
-    burst_s: float = _tuned(0.024, "seconds", "What the rest leaves of a tick, at eight or nine a second.")
+    burst_s: float = _tuned(0.025, "seconds", "What the rest leaves of a tick, at eight or nine a second.")
     deciding_s: float = _tuned(0.027, "seconds", "The end of a burst plays for as long as its tick takes to decide.")
     planner_ticks: int = _tuned(2, "ticks", "Between the planner's answers, which matter only where all is still.")
     least_burst: int = _tuned(400, "patterns", "With fewer, a slow rig would spend a tick on its sums and checks.")

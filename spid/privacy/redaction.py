@@ -111,7 +111,8 @@ def _with_silhouettes(picture: Floats, cells: Bools, filled: Bools) -> Floats:
     ovals, left, places = np.zeros(picture.shape[1:], bool), cells, np.indices(picture.shape[1:], sparse=True)
     while left.any():
         patch = patch_at(int(left.argmax()), left)
-        firsts, ends = (CELL * own for own in (np.argwhere(patch).min(axis=0), np.argwhere(patch).max(axis=0) + 1))
+        corners = CELL * np.argwhere(patch)
+        firsts, ends = corners.min(axis=0), corners.max(axis=0) + CELL
         down, across = ((2 * own + 1 - a - b) / (b - a) for own, a, b in zip(places, firsts, ends, strict=True))
         ovals, left = ovals | (across**2 <= TUNING.oval_size**2 - down**2), left & ~patch
     drawn = np.where(ovals, np.float32(SILHOUETTE / 255), _blended(picture, filled, wide=True))

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from spid.core.arrays import Bytes, Floats
+from spid.core.arrays import Bools, Bytes, Floats
 from spid.core.clock import VirtualClock
 from spid.core.geometry import CELL, enlarge, shrink
 from spid.core.progress import progress
@@ -66,7 +66,7 @@ def _as_it_is(crop: Crop, rng: np.random.Generator) -> Hardship:
 CONDITIONS = {"turned": _turned, "dark": _dark, "backlit": _backlit, "atypical": _as_it_is}
 
 
-def most_detailed(images: Bytes, masks: Floats) -> Bytes:
+def most_detailed(images: Bytes, masks: Bools) -> Bytes:
     """Of the frames of a still scene, each cell from the one that shows the most in it."""
     grey = images.reshape(*images.shape[:3], -1).mean(axis=-1)
     detail = shrink(grey**2, CELL) - shrink(grey, CELL) ** 2 - shrink(masks * 1e-3, CELL)
@@ -95,9 +95,9 @@ def _sights(
     crops = crops_by_width(data.atypical(photos) if name == "atypical" else photos, count, evaluation.geometry)
     for crop in progress(crops, f"Capturing {name} faces", count):
         hardship, boxes = CONDITIONS[name](crop, rng), crop.boxes
-        lost = hardship.upright(np.ones(evaluation.geometry.shape, np.uint8)) == 0
+        in_view = hardship.upright(np.ones(evaluation.geometry.shape, np.uint8))
         wide = [number for number in counted(crop) if boxes[number, 2] - boxes[number, 0] >= _LEAST_WIDTH]
-        if faces := [number for number in wide if not lost[inside(lost, boxes[number, None])].any()]:
+        if faces := [number for number in wide if in_view[inside(in_view, boxes[number, None])].all()]:
             shot = shoot(scene := hardship.on(crop.image))
             pitches = hardship.upright(enlarge(shot["pitches"], CELL).astype(np.uint8)).clip(1)
             samples += [samples_across(box, pitches, 1) for box in boxes[faces]]

@@ -103,7 +103,7 @@ def judge_pictures(
 def captured(evaluation: Evaluation, portrait: Portrait) -> dict[str, Bytes]:
     """The `published` picture, and the `evidence` if it is wanted."""
     pictures = evaluation.capture(portrait.image, *["evidence"] * evaluation.wants_evidence)
-    return {name: picture for name, picture in pictures.items() if name != "mask"}
+    return {name: picture for name, picture in pictures.items() if name in ("published", "evidence")}
 
 
 def lfw(evaluation: Evaluation) -> Findings:
