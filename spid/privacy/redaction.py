@@ -113,7 +113,7 @@ def _with_silhouettes(picture: Floats, cells: Bools, filled: Bools) -> Floats:
         patch = patch_at(int(left.argmax()), left)
         corners = CELL * np.argwhere(patch)
         firsts, ends = corners.min(axis=0), corners.max(axis=0) + CELL
-        down, across = ((2 * own + 1 - a - b) / (b - a) for own, a, b in zip(places, firsts, ends, strict=True))
+        down, across = ((2 * places[n] + 1 - firsts[n] - ends[n]) / (ends[n] - firsts[n]) for n in (0, 1))
         ovals, left = ovals | (across**2 <= TUNING.oval_size**2 - down**2), left & ~patch
     drawn = np.where(ovals, np.float32(SILHOUETTE / 255), _blended(picture, filled, wide=True))
     return np.where(enlarge(cells, CELL), drawn, picture)
