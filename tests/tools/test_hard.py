@@ -52,11 +52,11 @@ def test_only_the_marked_faces_are_atypical(tmp_path):
 
 @pytest.mark.parametrize("ticks", [False, True])
 def test_a_plain_camera_gives_faces_away_in_every_condition(evaluation, mocker, ticks):
-    from spid_tools.eval import hard
+    from spid_tools.eval import exposure, hard
 
     boxes = {path: evaluation.faces(np.asarray(open_photo(path)))["box"][None] for path in (ASTRONAUT, ADMIRAL)}
     mocker.patch.object(
-        hard, "crops_by_width", return_value=[Crop.central(Photo(*own), SQUARE) for own in boxes.items()]
+        exposure, "crops_by_width", return_value=[Crop.central(Photo(*own), SQUARE) for own in boxes.items()]
     )
     mocker.patch.object(hard, "_TICKS_S", 0.6)
     mocker.patch.object(DataFolder, "atypical")

@@ -20,12 +20,13 @@ from PIL import Image
 from spid.bundles.loading import MANIFEST, bundle_folder
 from spid.client.wire import Frame
 from spid.core.arrays import Bools, Bytes, Floats
+from spid.core.clock import VirtualClock
 from spid.core.config import Config, model_parts, with_options
 from spid.core.files import write_whole
 from spid.core.geometry import Geometry, as_image
 from spid.sim.evidence.base import Evidence
 from spid.sim.scenes import Still
-from spid.testing.offline import OfflineCamera
+from spid.testing.offline import DECISION_S, OfflineCamera
 from spid_tools.datasets import DataFolder
 from spid_tools.eval.judge import Judge
 from spid_tools.eval.scores import Figure, auc, roc
@@ -95,6 +96,11 @@ class Evaluation:
     @cached_property
     def offline(self) -> OfflineCamera:
         return self.stack.enter_context(OfflineCamera(self.config))
+
+    @cached_property
+    def ticking(self) -> OfflineCamera:
+        """A camera whose ticks are about as long as under `spid run`."""
+        return self.stack.enter_context(OfflineCamera(self.config, VirtualClock(DECISION_S)))
 
     @cached_property
     def find_faces(self) -> FaceFinder:

@@ -18,18 +18,18 @@ from spid_tools.eval.evaluation import Arrays, Evaluation, Findings, slug
 from spid_tools.eval.scores import flat_masked, gap, mean_of_means, psnr_outside, samples_across, share
 
 EXPOSED, _LIMITS = 10, (10, 7)  # samples across
-CROPS = 600
+_CROPS = 600
 _FALSE_MATCHES = 0.01
 _CLOSE_UP, _CLOSE_UP_FACES = 160, 2.5  # pixels, and widths of the face, across the crop in which landmarks are found
 _LEAST_GROUP = 100
 
 
-def _crowds(evaluation: Evaluation) -> Iterator[Crop]:
-    photos, count = (
-        evaluation.data.wider()[1] if evaluation.tuning else evaluation.data.wider_test(),
-        evaluation.limit or CROPS,
-    )
-    yield from progress(crops_by_width(photos, count, evaluation.geometry), "Capturing crowds", count)
+def crowds(evaluation: Evaluation, kind: str = "crowds") -> Iterator[Crop]:
+    """The seeded crops of WIDER FACE. The `kind` "atypical" has only faces of an atypical pose or partly covered."""
+    data, count = evaluation.data, evaluation.limit or _CROPS
+    photos = data.wider()[1] if evaluation.tuning else data.wider_test()
+    crops = crops_by_width(data.atypical(photos) if kind == "atypical" else photos, count, evaluation.geometry)
+    yield from progress(crops, f"Capturing faces: {kind}", count)
 
 
 def counted(crop: Crop) -> list[int]:
@@ -51,7 +51,7 @@ def _add_exposure(findings: Findings, targets: Sequence[tuple[float, float]], no
 def exposure(evaluation: Evaluation) -> Findings:
     """The share of WIDER FACE's faces that were measured with more than ten, or seven, samples across, by width."""
     findings, faces = Findings(), []
-    for crop in _crowds(evaluation):
+    for crop in crowds(evaluation):
         shot, boxes = evaluation.capture(image := crop.image, "pitches"), crop.boxes
         own = [(box[2] - box[0], samples_across(box, shot["pitches"])) for box in boxes[counted(crop)]]
         if any(samples > EXPOSED for _, samples in own):
@@ -95,7 +95,7 @@ def visible(evaluation: Evaluation) -> Findings:
     def sight(crop: Crop) -> Sight:
         return Sight(crop, counted(crop), evaluation.truth(image := crop.image), evaluation.capture(image)["published"])
 
-    return left_visible(evaluation, map(sight, _crowds(evaluation)))
+    return left_visible(evaluation, map(sight, crowds(evaluation)))
 
 
 def left_visible(evaluation: Evaluation, sights: Iterable[Sight]) -> Findings:

@@ -8,15 +8,12 @@ import numpy as np
 from PIL import Image
 
 from spid.core.arrays import Bools, Bytes, Floats
-from spid.core.clock import VirtualClock
 from spid.core.geometry import CELL, enlarge, shrink
-from spid.core.progress import progress
-from spid.privacy.redaction import FILL
+from spid.privacy.redaction import FILL, SILHOUETTE
 from spid.sim.scenes import Still
-from spid.testing.offline import DECISION_S, OfflineCamera
-from spid_tools.eval.crops import Crop, crops_by_width
+from spid_tools.eval.crops import Crop
 from spid_tools.eval.evaluation import Arrays, Evaluation, Findings
-from spid_tools.eval.exposure import CROPS, EXPOSED, Sight, counted, left_visible
+from spid_tools.eval.exposure import EXPOSED, Sight, counted, crowds, left_visible
 from spid_tools.eval.scores import inside, samples_across, share
 
 _LEAST_WIDTH = 24
@@ -39,9 +36,9 @@ class Hardship:
         return np.asarray(Image.fromarray(values).rotate(-self.angle, resampling))
 
     def undone(self, picture: Bytes) -> Bytes:
-        """The attacker's best: the picture turned back and in its own light again, but for the fill."""
+        """The attacker's best: the picture turned back and in its own light again, but for the fills."""
         upright = np.atleast_3d(self.upright(picture, Image.Resampling.BICUBIC))
-        stretched = np.where(upright == FILL, FILL, upright / np.atleast_3d(self.light))
+        stretched = np.where(np.isin(upright, (FILL, SILHOUETTE)), upright, upright / np.atleast_3d(self.light))
         return np.asarray(stretched.clip(0, 255).round().astype(np.uint8).reshape(picture.shape))
 
 
@@ -74,8 +71,8 @@ def most_detailed(images: Bytes, masks: Bools) -> Bytes:
     return np.asarray(images[chosen, *np.indices(chosen.shape)])
 
 
-def _watch(offline: OfflineCamera, image: Image.Image) -> Arrays:
-    config = offline.camera.config
+def _watch(evaluation: Evaluation, image: Image.Image) -> Arrays:
+    offline, config = evaluation.ticking, evaluation.config
     offline.show_scene(Still(image, config.colour, config.geometry), ticks=True)
     evidence, frames = offline.gather_evidence(), list(offline.camera.watch(seconds=_TICKS_S))
     published = most_detailed(np.stack([frame.image for frame in frames]), np.stack([frame.mask for frame in frames]))
@@ -87,21 +84,19 @@ def _watch(offline: OfflineCamera, image: Image.Image) -> Arrays:
 
 
 def _sights(
-    evaluation: Evaluation, name: str, shoot: Callable[[Image.Image], Arrays], samples: list[float]
-) -> Iterator[Sight]:
-    """The crops in one condition. Each face's samples across are added to `samples`."""
-    rng, count, data = np.random.default_rng(1), evaluation.limit or CROPS, evaluation.data
-    photos = data.wider()[1] if evaluation.tuning else data.wider_test()
-    crops = crops_by_width(data.atypical(photos) if name == "atypical" else photos, count, evaluation.geometry)
-    for crop in progress(crops, f"Capturing {name} faces", count):
+    evaluation: Evaluation, name: str, shoot: Callable[[Image.Image], Arrays]
+) -> Iterator[tuple[Sight, list[float]]]:
+    """The crops in one condition, each with the samples across its faces."""
+    rng = np.random.default_rng(1)
+    for crop in crowds(evaluation, name):
         hardship, boxes = CONDITIONS[name](crop, rng), crop.boxes
         in_view = hardship.upright(np.ones(evaluation.geometry.shape, np.uint8))
         wide = [number for number in counted(crop) if boxes[number, 2] - boxes[number, 0] >= _LEAST_WIDTH]
         if faces := [number for number in wide if in_view[inside(in_view, boxes[number, None])].all()]:
             shot = shoot(scene := hardship.on(crop.image))
-            pitches = hardship.upright(enlarge(shot["pitches"], CELL).astype(np.uint8)).clip(1)
-            samples += [samples_across(box, pitches, 1) for box in boxes[faces]]
-            yield Sight(crop, faces, *map(hardship.undone, (evaluation.truth(scene), shot["published"])))
+            pitches = hardship.upright(enlarge(shot["pitches"], CELL).astype(np.uint8))
+            samples = [samples_across(box, pitches, 1) for box in boxes[faces]]
+            yield Sight(crop, faces, *map(hardship.undone, (evaluation.truth(scene), shot["published"]))), samples
 
 
 def hard(evaluation: Evaluation, ticks: bool) -> Findings:
@@ -111,12 +106,12 @@ def hard(evaluation: Evaluation, ticks: bool) -> Findings:
     that shows the most in it.
     """
     findings, refused = Findings(), []
-    if ticks:
-        offline = evaluation.stack.enter_context(OfflineCamera(evaluation.config, VirtualClock(DECISION_S)))
 
     def shoot(image: Image.Image) -> Arrays:
         if ticks:
-            shot = evaluation.remember(("ticks", evaluation.camera, np.asarray(image)), partial(_watch, offline, image))
+            shot = evaluation.remember(
+                ("ticks", evaluation.camera, np.asarray(image)), partial(_watch, evaluation, image)
+            )
         else:
             shot = evaluation.capture(image, "pitches")
         refused.append(bool(shot["refused"]))
@@ -124,8 +119,9 @@ def hard(evaluation: Evaluation, ticks: bool) -> Findings:
 
     suffix = "_in_ticks" * ticks
     for name in CONDITIONS:
-        visible = left_visible(evaluation, _sights(evaluation, name, shoot, samples := list[float]()))
-        findings.figures[f"exposed_{name}{suffix}"] = share(np.array(samples) > EXPOSED)
+        sights = list(_sights(evaluation, name, shoot))
+        visible = left_visible(evaluation, (sight for sight, _ in sights))
+        findings.figures[f"exposed_{name}{suffix}"] = share(np.concatenate([own for _, own in sights]) > EXPOSED)
         findings.figures |= {f"{own}_{name}{suffix}": f for own, f in visible.figures.items() if "width" not in own}
         findings.galleries += visible.galleries[:2]
     findings.figures[f"refused_in_hard_conditions{suffix}"] = share(np.array(refused), "crops")

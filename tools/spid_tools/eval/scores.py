@@ -151,6 +151,7 @@ def features_of(box: Floats) -> tuple[slice, slice]:
 def samples_across(box: Floats, pitches: Ints, side: int = CELL) -> float:
     """How many samples across a face's width the median cell over its eyes, nose and mouth gives.
 
-    `pitches` is a map of squares so many pixels a `side`.
+    `pitches` is a map of squares so many pixels a `side`, with 0 for those that got no light.
     """
-    return float((box[2] - box[0]) / np.percentile(enlarge(pitches, side)[features_of(box)], 50, method="lower"))
+    own = enlarge(pitches, side)[features_of(box)]
+    return float((box[2] - box[0]) / np.percentile(np.where(own == 0, np.inf, own), 50, method="lower"))

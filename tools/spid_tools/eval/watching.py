@@ -1,19 +1,18 @@
 """The studies of watching one face for many ticks."""
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from spid.core.arrays import Floats
-from spid.core.clock import VirtualClock
 from spid.core.config import RigName
 from spid.core.errors import CaptureError, Cause
 from spid.core.geometry import as_image
 from spid.core.progress import progress
 from spid.sim.scenes import Still
-from spid.testing.offline import DECISION_S, OfflineCamera
+from spid.testing.offline import OfflineCamera
 from spid_tools.eval.evaluation import Arrays, Evaluation, Findings, slug
 from spid_tools.eval.portraits import Pair, Portrait, open_portrait
 from spid_tools.eval.scores import auc_difference, mean_of_means
@@ -45,9 +44,9 @@ def _tick(offline: OfflineCamera) -> None:
         offline.simulator.clock.sleep(offline.camera.rest_s)
 
 
-def _watch(camera: Callable[[], OfflineCamera], portrait: Portrait, marks: Sequence[Mark], moving: bool) -> Arrays:
+def _watch(evaluation: Evaluation, portrait: Portrait, marks: Sequence[Mark], moving: bool) -> Arrays:
     """The `scene`, and the evidence at each mark."""
-    offline = camera()
+    offline = evaluation.ticking
     config, clock = offline.simulator.config, offline.simulator.clock
     path = wandering_path(_PATH_S, np.random.default_rng(portrait.clear.sum())) if moving else STILL_PATH
     sitter = Sitter(Still(portrait.image, config.colour, config.geometry).pixels, portrait.box, path)
@@ -68,11 +67,10 @@ def _similarities(
 ) -> Floats:
     """`[mark, pair]`: of the first photo's evidence to the second, clear photo. Also adds those to its own."""
     evaluation = evaluation.with_settings(rig=RigName.IDEAL if moving else RigName.LAB, paper={"binary": True})
-    camera = cache(lambda: evaluation.stack.enter_context(OfflineCamera(evaluation.config, VirtualClock(DECISION_S))))
     kind, names, scores = "moving" if moving else "still", [_name(mark) for mark in marks], []
     for watched, other in progress(pairs, f"Watching {kind} faces"):
         key = "watching", evaluation.camera, marks, moving, watched.clear
-        pictures = evaluation.remember(key, partial(_watch, camera, watched, marks, moving))
+        pictures = evaluation.remember(key, partial(_watch, evaluation, watched, marks, moving))
         clear = np.stack([evaluation.embed(photo.clear, photo.landmarks) for photo in (other, watched)])
         scores.append([clear @ evaluation.embed(pictures[name], watched.landmarks) for name in names])
         findings.add_row(**pictures)

@@ -50,6 +50,12 @@ def _random_holds(rng: np.random.Generator) -> Floats:
     return blocked(risk).reshape(-1, CELLS, len(PITCHES) - 1)
 
 
+def log_mean(errors: Tensor) -> Tensor:
+    """The loss for maps of squared errors. A smooth crop counts nearly as much as a busy one."""
+    by_crop = errors.mean(dim=(1, 2, 3))
+    return torch.log(by_crop + 0.15 * by_crop.mean() + 1e-5).mean()
+
+
 def imaging_lesson(networks: ImagingNetworks, sources: Sequence[Sequence[Path]], rng: np.random.Generator) -> Lesson:
     """Each batch is stacked into one tall scene with one budget, so that its crops compete as a frame's parts do."""
 
@@ -84,18 +90,14 @@ def imaging_lesson(networks: ImagingNetworks, sources: Sequence[Sequence[Path]],
         held = functional.interpolate(_batch(risk[..., -1:]), scale_factor=CELL) > 1
         weight = torch.where(held, 0.1, 1.0)
 
-        def log_error(error: Tensor) -> Tensor:
-            by_crop = (error.square() * weight).mean(dim=(1, 2, 3))
-            return torch.log(by_crop + 0.15 * by_crop.mean() + 1e-5).mean()
-
         missed = networks.reconstructor.net.planes.coefficients(
             functional.pixel_unshuffle(picture.detach() - truth, CELL // 2)
         )
         # The likelihood of a zero-mean Gaussian is best where its variance is the mean squared error.
         surprise = log_gain + ((missed.square() + 1e-7) * torch.exp(-log_gain)).clamp(max=200)
         return {
-            "reconstructor": log_error(picture - truth) * (1 if last == _ROUNDS else 0.3),
-            "colourist": 0.3 * log_error(colour - tensor(rgb)),
+            "reconstructor": log_mean((picture - truth).square() * weight) * (1 if last == _ROUNDS else 0.3),
+            "colourist": 0.3 * log_mean((colour - tensor(rgb)).square() * weight),
             "planner": 0.3 * (surprise * (deviation < 0)).mean(),
         }
 

@@ -16,6 +16,7 @@ from spid.core.geometry import BLOCK, CELL, as_image, luma_of
 from spid.core.tuning import TUNING
 from spid.sensing.planes import NORMS, PLANES
 from spid_tools.train.fitting import DEVICE, Lesson, autocast
+from spid_tools.train.imaging import log_mean
 from spid_tools.train.photos import texture_crop
 from spid_tools.train.reconstructor import TickReconstructor
 from spid_tools.train.resnet import Trunk
@@ -110,12 +111,6 @@ def _readings(now: Tensor, early: Tensor, stale: Tensor, room: Tensor) -> tuple[
     return readings, torch.where(known, noise, -1), room, torch.where((rung < 1) | held, 0.3, 1.0) * ~dark
 
 
-def _log_mean(errors: Tensor) -> Tensor:
-    """So that a smooth crop counts nearly as much as a busy one."""
-    by_crop = errors.mean(dim=(1, 2, 3))
-    return torch.log(by_crop + 0.15 * by_crop.mean() + 1e-5).mean()
-
-
 def _feature_loss(trunk: Trunk, picture: Tensor, truth: Tensor) -> Tensor:
     """How differently a photo classifier sees the two. Squared error alone leaves people too smooth to be detected."""
     top, left = torch.randint(CELL, (2,)).tolist()  # or the picture would learn the classifier's stride
@@ -128,7 +123,7 @@ def _feature_loss(trunk: Trunk, picture: Tensor, truth: Tensor) -> Tensor:
             return middle.float(), trunk.layer3(middle).float()
 
     stages = zip(features(picture), features(truth), strict=True)
-    return torch.stack([_log_mean((own - true).square()) for own, true in stages]).mean()
+    return torch.stack([log_mean((own - true).square()) for own, true in stages]).mean()
 
 
 def tick_lesson(
@@ -154,7 +149,7 @@ def tick_lesson(
             picture = reconstructor(*inputs)
         truth, weights = moments[0], functional.interpolate(weights, _SIDE)
         return {
-            "pixels": _log_mean((picture - truth).square() * weights),
+            "pixels": log_mean((picture - truth).square() * weights),
             "features": _FEATURE_WEIGHT * _feature_loss(trunk, torch.where(weights > 0, picture, truth), truth),
         }
 

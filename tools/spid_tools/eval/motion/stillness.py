@@ -7,14 +7,12 @@ import numpy as np
 from PIL import Image
 
 from spid.core.arrays import Floats
-from spid.core.clock import VirtualClock
 from spid.core.geometry import Geometry, as_image
 from spid.core.progress import progress
 from spid.sim.cutouts import ADMIRAL, ASTRONAUT, Person
 from spid.sim.evidence.gathering import PitchRecord
 from spid.sim.scenes import Animation, Still, Video
 from spid.sim.stage import Stage, Walk
-from spid.testing.offline import DECISION_S, OfflineCamera
 from spid_tools.eval.evaluation import Evaluation, Findings
 from spid_tools.eval.motion.scoring import LEAD_IN_S, NO_LIGHT
 from spid_tools.eval.scores import (
@@ -37,7 +35,7 @@ _SITTERS_FACE = 0.13  # of the view's height
 def settling(evaluation: Evaluation) -> Findings:
     """PSNR in dB of each room's first picture, outside faces and their rims: in ticks, less a finished frame's."""
     config, findings, rows = evaluation.config, Findings(), []
-    offline = evaluation.stack.enter_context(OfflineCamera(config, VirtualClock(DECISION_S)))
+    offline = evaluation.ticking
     for path in progress(evaluation.some(evaluation.data.rooms(evaluation.tuning)), "Watching still rooms"):
         with closing(Video(path, True, config.geometry)) as video:
             image = Image.fromarray(as_image(video.picture(0) / 255))
@@ -75,7 +73,7 @@ class _Arrival(Animation[int]):
 def sitting(evaluation: Evaluation) -> Findings:
     """Someone comes in and keeps still for ten minutes, upright or on their side."""
     config, findings = evaluation.config, Findings()
-    offline = evaluation.stack.enter_context(OfflineCamera(config, VirtualClock(DECISION_S)))
+    offline = evaluation.ticking
     for name, (person, turns) in _SITTERS.items():
         upright = _Arrival(person, 0, config.colour, config.geometry)
         room, truth = (as_image(upright.draw(upright.pose(moment)) / 255) for moment in (0, upright.length))
