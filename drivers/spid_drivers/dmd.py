@@ -126,7 +126,9 @@ class Dmd:
         if self.has_mask:
             geometry = self.layout.geometry
             inside = enlarge(geometry.cell_map(self._cells), CELL * MIRRORS // _MASK_BLOCK)
-            grid = np.pad(inside, [(margin // _MASK_BLOCK,) * 2 for margin in geometry.corner])
+            top, left = (margin // _MASK_BLOCK for margin in geometry.corner)
+            grid = np.zeros([side // _MASK_BLOCK for side in geometry.dmd], bool)
+            grid[top : top + inside.shape[0], left : left + inside.shape[1]] = inside
             bitmap = np.packbits(grid)
             mask = DmdMask16K(_MASK_BLOCK, 0, len(grid))
             np.frombuffer(mask.Bitmap, np.uint8)[: len(bitmap)] = bitmap

@@ -9,6 +9,7 @@ quadrant; or *gridded*, `[..., n, cell row, cell column]`, as the networks take 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import permutations
 from typing import Any
 
@@ -30,6 +31,13 @@ def cell_box(box: Sequence[int], cell: int) -> tuple[int, int, int, int]:
     """A pixel box `(x1, y1, x2, y2)` as the box of the cells that it touches, with cells of so many pixels."""
     x1, y1, x2, y2 = box
     return x1 // cell, y1 // cell, -(-x2 // cell), -(-y2 // cell)
+
+
+@cache
+def _cell_numbers(height: int, width: int) -> tuple[Ints, Ints]:
+    """For a map of so many cells: each blocked cell's place in it, and each place's blocked cell."""
+    places = split_cells(np.arange(height * width).reshape(height, width), 1).ravel()
+    return places, places.argsort()
 
 
 @dataclass(frozen=True)
@@ -72,8 +80,8 @@ class Geometry:
     def gridded(self, blocked: NDArray[Any]) -> NDArray[Any]:
         """`[..., block, cell, n]` to `[..., n, cell row, cell column]`."""
         *lead, _, _, n = blocked.shape
-        split = blocked.reshape(-1, self.rows, self.columns, 2, 2, 2, 2, n)
-        return split.transpose(0, 7, 1, 3, 5, 2, 4, 6).reshape(*lead, n, *self.grid)
+        rows = blocked.reshape(*lead, -1, n).take(_cell_numbers(*self.grid)[1], axis=-2)
+        return rows.swapaxes(-1, -2).reshape(*lead, n, *self.grid)
 
     def cell_map(self, values: NDArray[Any]) -> NDArray[Any]:
         """One value a cell, `[..., block, cell]`, as `[..., cell row, cell column]`."""
@@ -119,8 +127,8 @@ ONE_BLOCK = Geometry(1, 1)
 def blocked(grid: NDArray[Any]) -> NDArray[Any]:
     """`[..., n, cell row, cell column]` to `[..., block, cell, n]`."""
     *lead, n, height, width = grid.shape
-    split = grid.reshape(-1, n, height // 4, 2, 2, width // 4, 2, 2)
-    return split.transpose(0, 2, 5, 3, 6, 4, 7, 1).reshape(*lead, -1, CELLS, n)
+    rows = grid.reshape(*lead, n, -1).swapaxes(-1, -2).take(_cell_numbers(height, width)[0], axis=-2)
+    return rows.reshape(*lead, -1, CELLS, n)
 
 
 def cell_list(values: NDArray[Any]) -> NDArray[Any]:

@@ -147,7 +147,7 @@ class Tuning:
     opening_s: float = _tuned(0.019, "seconds", "Whole blocks play for as long as the look takes to work out.")
     burst_s: float = _tuned(0.025, "seconds", "What the rest leaves of a tick, at eight or nine a second.")
     deciding_s: float = _tuned(0.027, "seconds", "The end of a burst plays for as long as its tick takes to decide.")
-    planner_ticks: int = _tuned(2, "ticks", "Between the planner's answers, which matter only where all is still.")
+    planner_ticks: int = _tuned(8, "ticks", "Between the planner's answers, which matter only where all is still.")
     least_burst: int = _tuned(400, "patterns", "With fewer, a slow rig would spend a tick on its sums and checks.")
     refining_worth: float = _tuned(0.5, "factor on the gain", "People come before the room.")
     still_period_s: float = _tuned(0.1, "seconds", "More frames of a still scene would only cost processor time.")

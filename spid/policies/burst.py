@@ -24,6 +24,7 @@ _WHOLE = FINEST_LEVEL  # the first options take a whole block, at each level fro
 _LEVELS = np.array([*range(1, _WHOLE + 1), *[3] * len(_PARTS[1:]), *[4] * len(_PARTS[1:])])
 _CELLS = np.vstack([_PARTS[[0] * _WHOLE], _PARTS[1:], _PARTS[1:]])
 _PLANES = np.maximum(_LEVELS, MEANS)[:, None] >= PLANE_LEVELS
+_WITHIN = np.vstack([np.zeros(PLANES), _PLANES[:_WHOLE]], dtype=np.float32)  # [limit, plane]
 _IS_MEAN = np.arange(PLANES) == 0
 
 
@@ -43,17 +44,15 @@ def moving_gain(picture: RunningPicture) -> Floats:
 
 def _choose(picture: RunningPicture, cells: Bools, limits: Ints, gain: Floats, budget: int) -> tuple[Order, Floats]:
     """Each block's best option among these `cells`, `[block, option, cell]`, with every plane; and their gains."""
-    costs = codes_for(cells).sum(axis=-1)
+    costs = codes_for(cells) @ np.ones(CELLS, np.float32)
     costs[:, 0] = 4
     gains = (cells.astype(np.float32) @ gain) * _PLANES[: cells.shape[1]]
-    reach: Ints = np.maximum(limits, MEANS * (limits > 0))
-    outlook = (gain * (reach[..., None] >= PLANE_LEVELS)).sum(axis=1).ravel() / CELLS
+    outlook = np.einsum("bcp,bcp->bp", gain, _WITHIN.take(limits, axis=0)).ravel() / CELLS
     affordable = min(int(budget * TUNING.burst_outlook) // CELLS, len(outlook) - 1)
     price = -np.partition(-outlook, affordable)[affordable]
-    profits = (
-        np.maximum(gains - price * costs[..., None], 0) + 1e-3 * gains
-    )  # if none pays, the fullest is for the tail
-    blocks, best = np.arange(len(limits)), profits.sum(axis=-1).argmax(axis=1)
+    # If no option pays, the fullest is for the tail.
+    profits = (np.maximum(gains - price * costs[..., None], 0) + 1e-3 * gains) @ np.ones(PLANES, np.float32)
+    blocks, best = np.arange(len(limits)), profits.argmax(axis=1)
     cells, gains = cells[blocks, best], gains[blocks, best]
     # The means come first in a cell that has none, or may have moved, for they tell whether its other planes hold.
     unsure = any_of(cells & ((picture.levels < MEANS) | (picture.stale > TUNING.least_change)))

@@ -31,7 +31,7 @@ class LadderAccess(Access):
 
     Attributes:
         is_live: Whether the frame is one of a video's ticks.
-        background: Once the frame has ended, the remembered room, as `Background.luma` gives it.
+        background: Once a video's tick has ended, the remembered room, as `Background.luma` gives it.
     """
 
     background: Floats
@@ -186,7 +186,9 @@ class LadderAccess(Access):
             self._playing = []
         outcome = self._limits.finish()
         # The next frame begins while this one's picture is made.
-        self._measured, self.background = self._measured.copy(), self._scene.background.luma(self._mask.rig.clock.now())
+        self._measured = self._measured.copy()
+        if self.is_live:
+            self.background = self._scene.background.luma
         return replace(outcome, silhouettes=outcome.filled & self.unzoned) if self.is_live else outcome
 
     def _check(self) -> None:

@@ -71,7 +71,8 @@ def redact(content: Floats, record: FrameRecord, seq: int, now_s: float, scene_s
         chances = (round(float(chance), 2) for chance in content.clip(0, 1))
         return make_prediction(dict(zip(labels, chances, strict=True)), **header)
     filled, masked, blurred = map(geometry.cell_map, (outcome.filled, outcome.masked, outcome.blurred))
-    picture = _blurred(content, blurred, filled)
+    # Most places that may show a small target show none, and flat grey would cost far more of the picture.
+    picture = _blend_in(content, blurred, filled, power=2, reach=2)
     if outcome.silhouettes is not None:
         silhouettes = geometry.cell_map(outcome.silhouettes)
         picture, filled = _with_silhouettes(picture, silhouettes, filled), filled & ~silhouettes
@@ -79,26 +80,24 @@ def redact(content: Floats, record: FrameRecord, seq: int, now_s: float, scene_s
 
 
 @cache
-def _blend(cells: int, wide: bool) -> Floats:
-    """`[pixel, cell]`: the weights of the cells' means along one axis."""
+def _blend(cells: int, power: int, reach: int) -> Floats:
+    """`[pixel, cell]`: along one axis, the weights of the means of the cells within `reach`."""
     distances = np.abs(np.subtract.outer((np.arange(cells * CELL) + 0.5) / CELL, np.arange(cells) + 0.5))
-    near = np.exp(-0.5 * np.square(distances / TUNING.blur_width)) * (distances < 2)
-    return np.asarray(np.exp(-distances / TUNING.blur_width) * (distances < 8) if wide else near, np.float32)
+    return np.asarray(np.exp(-((distances / TUNING.blur_width) ** power) / power) * (distances < reach), np.float32)
 
 
-def _blended(picture: Floats, filled: Bools, wide: bool) -> Floats:
-    """A blend of the means of the cells that are not `filled`, and the fill's grey where none is near."""
+def _blend_in(picture: Floats, cells: Bools, filled: Bools, power: int, reach: int) -> Floats:
+    """A picture whose `cells` blend the means of those that are not `filled`, or are grey where none is near."""
+    if not cells.any():
+        return picture
     means = np.where(filled, 0, np.concatenate([shrink(picture, CELL), np.ones((1, *filled.shape), np.float32)]))
-    spread = _blend(filled.shape[0], wide) @ means @ _blend(filled.shape[1], wide).T
-    return np.asarray((spread[:-1] + 1e-12 * FILL / 255) / (spread[-1] + 1e-12))
-
-
-def _blurred(picture: Floats, cells: Bools, filled: Bools) -> Floats:
-    """A picture in which `cells` show only a blend of cells' means. `filled` ones add nothing to it.
-
-    Most places that may show a small target show none, and flat grey would cost far more of the picture.
-    """
-    return np.where(enlarge(cells, CELL), _blended(picture, filled, wide=False), picture) if cells.any() else picture
+    rows, columns = (np.flatnonzero(cells.any(axis=axis).repeat(CELL)) for axis in (1, 0))
+    down, across = (_blend(n, power, reach) for n in filled.shape)
+    spread = down[rows] @ means @ across[columns].T
+    picture, box = picture.copy(), np.ix_(rows, columns)
+    blend = (spread[:-1] + 1e-12 * FILL / 255) / (spread[-1] + 1e-12)
+    picture[:, *box] = np.where(enlarge(cells, CELL)[box], blend, picture[:, *box])
+    return picture
 
 
 def _with_silhouettes(picture: Floats, cells: Bools, filled: Bools) -> Floats:
@@ -106,17 +105,16 @@ def _with_silhouettes(picture: Floats, cells: Bools, filled: Bools) -> Floats:
 
     Person detectors miss many of those who have a box for a head.
     """
-    if not cells.any():
-        return picture
-    ovals, left, places = np.zeros(picture.shape[1:], bool), cells, np.indices(picture.shape[1:], sparse=True)
+    picture, left = _blend_in(picture, cells, filled, power=1, reach=8), cells
     while left.any():
         patch = patch_at(int(left.argmax()), left)
-        corners = CELL * np.argwhere(patch)
-        firsts, ends = corners.min(axis=0), corners.max(axis=0) + CELL
-        down, across = ((2 * places[n] + 1 - firsts[n] - ends[n]) / (ends[n] - firsts[n]) for n in (0, 1))
-        ovals, left = ovals | (across**2 <= TUNING.oval_size**2 - down**2), left & ~patch
-    drawn = np.where(ovals, np.float32(SILHOUETTE / 255), _blended(picture, filled, wide=True))
-    return np.where(enlarge(cells, CELL), drawn, picture)
+        corners = np.argwhere(patch)
+        box = tuple(map(slice, corners.min(axis=0) * CELL, (corners.max(axis=0) + 1) * CELL, strict=True))
+        inside = enlarge(cells, CELL)[box]
+        down, across = ((2 * np.arange(n) + 1 - n) / n for n in inside.shape)
+        picture[:, *box][:, inside & (across**2 <= TUNING.oval_size**2 - down[:, None] ** 2)] = SILHOUETTE / 255
+        left = left & ~patch
+    return picture
 
 
 def _filled(picture: Floats, cells: Bools, side: int) -> Bytes:

@@ -96,15 +96,15 @@ class TickLimits(Limits):
         scene, picture, geometry = self._scene, self.measured, self._geometry
         background, usable, moved = scene.background, picture.usable, picture.quiet == 0
         current = (self._read >= MEANS) | (picture.stale < TUNING.room_match)
-        restored = background.restore(current, self._finder.clock.now())
+        restored = background.restore(current)
         scene.release(picture.replaced | (restored & moved))
         difference, remembered = map(geometry.cell_map, (background.difference, background.remembered & usable))
         context = context_input(difference, remembered, scene.tracks.dark)
         targets = self._finder.checked(self._finder(picture, context), picture, context)
 
         # The networks take what is next to a dark track for a body, even if the head has jumped there.
-        landed = scene.landings(self._near) & self._finder.ticks
-        targets = targets.weighted(np.where(landed, np.float32(TUNING.landing_odds), 1))
+        if (landed := scene.landings(self._near) & self._finder.ticks).any():
+            targets = targets.weighted(np.where(landed, np.float32(TUNING.landing_odds), 1))
 
         new = scene.follow(targets, moved, self._finder.ticks)
         # What moves has earned only the rung above the one that the APGs have just seen of it.

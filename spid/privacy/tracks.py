@@ -4,9 +4,10 @@ Coarse readings of a face at many offsets add up to a fine picture. So a track h
 no light at all; the APG follows it by its surroundings. Lengths are in cells, and pairs are `(down, across)`.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import reduce
 
 import numpy as np
 
@@ -18,10 +19,10 @@ from spid.sensing.orders import MEANS
 _BLOCK_CELLS = BLOCK // CELL
 
 
-@cache
-def _middles(cells: int, pool: int) -> Floats:
-    """Along one axis, the middle of each cell's square of `pool` cells."""
-    return (np.arange(cells) // pool + 0.5) * pool
+def _span(centre: float, half: float, pool: int) -> slice:
+    """Along one axis, the squares of `pool` cells whose middles are within `half` of the centre."""
+    first, last = math.ceil((centre - half) / pool - 0.5), math.floor((centre + half) / pool - 0.5)
+    return slice(max(first * pool, 0), max((last + 1) * pool, 0))
 
 
 def _safe_level(unsafe: Floats) -> int:
@@ -102,11 +103,13 @@ class Track:
 
     def cells(self, grid: tuple[int, int], margin: Floats | float = 0, ahead: float = 0, pool: int = 1) -> Bools:
         """The map of its box, so many frames `ahead`, in whole squares of `pool` cells."""
-        half = np.maximum(self.size * (0.5 + TUNING.box_growth[self.level]) + margin, pool * 0.75)
-        down, across = (
-            np.abs(_middles(max(grid), pool) - (self.centre + ahead * self.velocity)[:, None]) <= half[:, None]
+        halves = (self.size * (0.5 + TUNING.box_growth[self.level]) + margin).tolist()
+        spans = (
+            _span(centre, max(half, pool * 0.75), pool)
+            for centre, half in zip((self.centre + ahead * self.velocity).tolist(), halves, strict=True)
         )
-        return np.asarray(down[: grid[0], None] & across[: grid[1]])
+        (cells := np.zeros(grid, bool))[*spans] = True
+        return cells
 
     def cover(self, grid: tuple[int, int]) -> Bools:
         """The cells that it may have been on in the last frame. A sighting lags, and a miss leaves more doubt."""
@@ -175,7 +178,7 @@ class Tracks:
         self._grid, self._tracks = grid, list[Track]()
 
     def _union(self, maps: Iterator[Bools]) -> Bools:
-        return np.any([np.zeros(self._grid, bool), *maps], axis=0)
+        return reduce(np.logical_or, maps, np.zeros(self._grid, bool))
 
     @property
     def dark(self) -> Bools:
@@ -204,9 +207,10 @@ class Tracks:
             box = track.cells(self._grid)
             ring = track.cells(self._grid, TUNING.guard_cells + 1) & ~box
             alone = upset[track.reach(self._grid)].sum() <= TUNING.lone_head * box.sum()
-            return track.is_large and bool(alone and upset[ring].sum() > TUNING.upset_ring * ring.sum())
+            return bool(alone and upset[ring].sum() > TUNING.upset_ring * ring.sum())
 
-        return self._union(t.reach(self._grid) & ~t.cells(self._grid) for t in self._tracks if has_gone(t))
+        gone = (track for track in self._tracks if track.is_large and has_gone(track))
+        return self._union(track.reach(self._grid) & ~track.cells(self._grid) for track in gone)
 
     def limits(self, sudden: Bools) -> Ints:
         """The finest level for each cell in the next frame. A target may have jumped onto the `sudden` ones."""

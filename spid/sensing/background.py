@@ -31,9 +31,10 @@ class Background:
         light = (means * self._picture.usable).mean() + np.float32(1e-6)
         return np.asarray(np.abs(means - self._coefficients[..., 0]).max(axis=0) / light)
 
-    def luma(self, now_s: float) -> Floats:
+    @property
+    def luma(self) -> Floats:
         """`[block, cell, plane]`: the room where it is lit and new enough to publish. Elsewhere plane 0 is negative."""
-        fresh = self._expires_s >= now_s + TUNING.computing_s
+        fresh = self._expires_s >= self._picture.published_s
         fresh &= (self.remembered & self._picture.usable & fresh[..., 0])[..., None]
         (luma := luma_of(self._coefficients) * fresh)[..., 0] -= ~fresh[..., 0]
         return luma
@@ -48,10 +49,10 @@ class Background:
         self._coefficients[:, cells] = self._precision[cells] = self._tenure[cells] = 0
         self.remembered, self.showing = self.remembered & ~cells, self.showing & ~cells
 
-    def restore(self, measured: Bools, now_s: float) -> Bools:
+    def restore(self, measured: Bools) -> Bools:
         """Put the room back in those of the `measured` cells that match it again, and give them."""
         picture = self._picture
-        self.wipe(self.remembered & (self._expires_s[..., 0] < now_s + TUNING.computing_s))
+        self.wipe(self.remembered & (self._expires_s[..., 0] < picture.published_s))
         self.showing &= ~picture.altered & (picture.levels >= MEANS)
         cells = measured & self.remembered & ~self.showing & (picture.levels >= MEANS)
         own, theirs = picture.precision[cells], self._precision[cells]

@@ -52,6 +52,7 @@ class RunningPicture(Coefficients):
 
     Attributes:
         expires_s: `[block, cell, plane]`, when each coefficient's oldest reading will be too old to publish.
+        published_s: The latest that this tick will be published.
         stale: How much each cell is expected to have changed since it was measured.
         quiet: The ticks since each cell was seen to move.
         altered, replaced: The cells that have changed at all in this tick, and those that now show something else.
@@ -64,7 +65,7 @@ class RunningPicture(Coefficients):
         self.stale, self._activity = np.ones((2, *self.usable.shape), np.float32)
         self.quiet: Ints = np.full(self.usable.shape, _NEVER)
         self.altered, self.replaced, self._uncovered = np.zeros((3, *self.usable.shape), bool)
-        self._activity[:] = self._now_s = self._published_s = self._max_age_s = 0.0
+        self._activity[:] = self._now_s = self.published_s = self._max_age_s = 0.0
         # Planes expire at different times, so that the picture's quality stays even.
         self._lives = np.random.default_rng(0).uniform(TUNING.shortest_life, 1, (geometry.blocks, 1, PLANES))
 
@@ -79,7 +80,7 @@ class RunningPicture(Coefficients):
     def begin(self, usable: Bools, now_s: float, max_age_s: float) -> None:
         """Start a tick in which only the `usable` cells get light. What has just moved is expected to move on."""
         self._now_s, self._max_age_s = now_s, max_age_s
-        self._published_s = now_s + min(TUNING.computing_s, max_age_s / 2)
+        self.published_s = now_s + min(TUNING.computing_s, max_age_s / 2)
         self._uncovered, covered, self.usable = usable & ~self.usable, self.usable & ~usable, usable
         self._forget(covered)
         self.coefficients[:, covered, 0] = TUNING.unseen_grey * CELL
@@ -89,7 +90,7 @@ class RunningPicture(Coefficients):
 
     def expire(self) -> None:
         """Drop what would be too old by the end of this tick."""
-        old = (self.expires_s < self._published_s) & self.known
+        old = (self.expires_s < self.published_s) & self.known
         if old.any():
             self.precision[old] = 0
             self.coefficients[..., 1:] *= ~old[..., 1:]
@@ -98,7 +99,7 @@ class RunningPicture(Coefficients):
     @property
     def due(self) -> Bools:
         """`[block, cell, plane]`: the coefficients that will soon expire. A new reading takes their place."""
-        return self.expires_s < self._published_s + TUNING.renewal_share * self._max_age_s
+        return self.expires_s < self.published_s + TUNING.renewal_share * self._max_age_s
 
     def coarsen(self, cells: Bools) -> None:
         """Keep no more of these cells than their sum in each block."""
