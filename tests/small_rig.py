@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from spid.bundles.loading import Bundle
-from spid.bundles.manifests import LadderManifest, Thresholds
+from spid.bundles.manifests import AdmmStage, LadderManifest, PaperManifest, Thresholds
 from spid.camera.assembly import make_calibrator, open_gate
 from spid.core.clock import VirtualClock
 from spid.core.config import Config
@@ -26,6 +26,7 @@ VIEW = Geometry(3, 4, dmd=(288, 512))
 EVERY_CELL = np.ones((VIEW.blocks, 16), bool)
 THRESHOLDS = Thresholds(hold=(0.2,) * 5, fill=0.5, late=0.5, blur=0.05)
 LADDER = LadderManifest(version=1, name="small", targets=["face"], rounds=6, thresholds=THRESHOLDS, networks={})
+PAPER = Bundle("paper", PaperManifest(version=1, name="paper", stages=[AdmmStage()], networks={}), {}, [])
 
 
 class SmallConfig(Config):

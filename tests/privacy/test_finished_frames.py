@@ -83,3 +83,15 @@ def test_a_mask_that_is_not_relied_on_is_still_checked_before_the_call_returns()
     with pytest.raises(CaptureError, match="light came through"):
         mask.start(FACE, np.array([3, 4]), np.array([5, 5]), 1, True)
     rig.gate.halt()
+
+
+@pytest.mark.parametrize(("odds", "is_held"), [(0.1, True), (0.07, False)])
+def test_a_held_cell_that_changes_is_released_only_at_a_third_of_the_odds(odds, is_held):
+    rig = SmallRig()
+    rig.safe[FACE], rig.sure = 2, False
+    rig.take()
+    rig.safe[:], rig.odds[FACE] = 5, odds * np.exp(8)
+    changed(rig)
+    rig.watch()
+    rig.take()
+    assert (rig.pitches()[FACE] >= 8).all() == is_held

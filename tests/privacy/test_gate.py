@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_rig import EVERY_CELL, LADDER, VIEW, SmallRig, cells, order, texture
+from small_rig import EVERY_CELL, LADDER, PAPER, VIEW, SmallRig, cells, order, texture
 
 from spid.bundles.loading import Bundle
-from spid.bundles.manifests import AdmmStage, PaperManifest, TaskManifest
+from spid.bundles.manifests import TaskManifest
 from spid.core.errors import CaptureError, Cause
 from spid.core.geometry import CELL, PITCHES, cell_list, enlarge
 from spid.core.rig import Library
@@ -26,7 +26,6 @@ FACE = 5  # a block in the middle
 ZONE = (8, 40, 24, 56)
 ZONED = cell_list(VIEW.cells_under([ZONE]))
 LONE_IN_QUADRANT, LONE_IN_BLOCK = [(32, 32, 48, 40), (32, 32, 40, 48)], [(32, 32, 64, 56), (32, 32, 56, 64)]
-PAPER = Bundle("paper", PaperManifest(version=1, name="paper", stages=[AdmmStage()], networks={}), {}, [])
 _EXPERIMENT = {"labels": ["a"], "wanted": "a", "sensitive": "b", "analyser": "c"}
 TASK = Bundle(
     "task", TaskManifest(version=1, name="t", optics="free-form", patterns=3, networks={}, **_EXPERIMENT), {}, []
@@ -484,3 +483,8 @@ def test_with_no_apg_only_the_means_come_first_and_the_zones_stay_dark():
 
     (first, second), _ = rig.expose(limits, Bundle("none", LADDER, {}, []))
     assert np.array_equal([first, second], [2 * ~ZONED, 5 * ~ZONED])
+
+
+def test_a_tasks_outcome_hides_the_zones_and_nothing_else():
+    outcome = SmallRig(zones=[ZONE]).expose(lambda access: None, TASK)[1].outcome
+    assert np.array_equal([outcome.filled, outcome.masked, outcome.blurred], [ZONED, ZONED, ~EVERY_CELL])

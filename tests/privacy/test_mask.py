@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 import pytest
-from small_rig import EVERY_CELL, VIEW, SmallRig, cells, order, texture
+from small_rig import EVERY_CELL, PAPER, VIEW, SmallRig, cells, order, texture
 
 from spid.camera.assembly import open_gate
 from spid.core.config import Fault
@@ -292,5 +292,22 @@ def test_opening_the_mask_to_find_a_witness_lights_no_avoided_block():
     guard.prove()
     for _ in range(3):
         guard.show(cells(6, slice(8)) | cells(7, slice(8)), np.array([0, 0]), np.array([6, 7]))
+    assert rig.pitches()[6].any()
+    assert not rig.pitches()[0].any()
+
+
+def test_the_papers_frames_end_with_a_check_of_the_mask_too(mocker):
+    rig = SmallRig()
+    assert_fails(rig, lambda: rig.expose(lambda access: spoil(mocker, rig, "open"), PAPER))
+
+
+def test_an_avoided_block_is_no_witness_and_sets_no_limit_for_leaks():
+    rig = SmallRig(texture() // enlarge(np.where(np.arange(12) == 0, 1, 3).astype(np.uint8).reshape(3, 4), BLOCK))
+    (guard := MaskGuard(DeviceRig(rig.devices))).prove()
+    guard.avoid(np.arange(12) == 0)
+    rig.simulator.board.catch_up()
+    rig.watch()
+    guard.show(cells(6, slice(8)), np.array([0]), np.array([6]))
+    guard.check_place()
     assert rig.pitches()[6].any()
     assert not rig.pitches()[0].any()

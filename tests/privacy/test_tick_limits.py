@@ -279,3 +279,34 @@ def test_a_ceiling_stays_where_a_cell_moves_but_shows_the_same_thing():
     scene.late = at(*HERE)
     scene.background.wipe(ALL)
     assert tick(scene).finish().filled[at(*HERE)]
+
+
+def test_a_level_is_carried_three_cells_and_no_further():
+    scene = moving(room(2), at(*HERE), 4)
+    finest = tick(scene, stirred=[28]).finest
+    assert (finest[at(13, 16)], finest[at(13, 17)]) == (4, 3)
+
+
+def test_a_thing_that_has_earned_only_its_quadrants_keeps_to_them():
+    assert (tick(moving(room(), at(*HERE), 1)).finest[at(*HERE, 2)] == 1).all()
+
+
+def test_a_cell_earns_nothing_from_the_readings_of_others():
+    limits = tick(scene := moving(room(), at(*HERE), 1, quiet=0))
+    read(limits, at(0, 0), 3)
+    limits.finish()
+    assert scene.earned[at(*HERE)] == 1
+
+
+def test_a_held_block_that_stirs_shows_its_new_sum_and_nothing_older():
+    scene = room()
+    scene.targets = saying(np.where(at(*HERE), 0, 5))
+    tick(scene, stirred=[27])
+    assert np.array_equal(np.flatnonzero((scene.picture.levels == 0).all(axis=1)), [27])
+    assert scene.picture.coefficients[0, 27, :, 0] == pytest.approx(np.full(16, 2))
+
+
+def test_what_else_is_known_counts_for_the_blur_too():
+    odds = np.full((64, 16, 5), 0.01, np.float32)
+    targets = TargetMap(SQUARE, [Answer(odds, odds, THRESHOLDS)]).weighted(np.where(at(*HERE), np.float32(10), 1))
+    assert np.array_equal(targets.doubtful(5 * ALL), at(*HERE))

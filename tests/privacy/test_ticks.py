@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from small_rig import EVERY_CELL, VIEW, SmallRig, cells, order
-from small_room import ROOM, pixels_of, settled, under, with_thing
+from small_room import ROOM, pixels_of, settled, tracked, under, visit, with_thing
 
 from spid.core.errors import CaptureError
 from spid.core.geometry import PITCHES, cell_list, shrink
+from spid.privacy.mask import MaskGuard
 from spid.privacy.tick_limits import in_whole_pools
 from spid.sensing.orders import Order
 from spid.sensing.planes import PLANE_LEVELS
@@ -154,3 +155,25 @@ def test_limits_under_the_means_bind_whole_pools_and_nothing_else(seed):
         )
         expected = [0 if at_zero or not own[c] else 1 if lowest[c // 4] == 1 else wanted[c] for c in range(16)]
         assert got.tolist() == expected
+
+
+@pytest.mark.parametrize("level", [3, 4])
+def test_what_plays_with_the_look_waits_for_the_witness_if_a_dark_face_needs_the_mask(mocker, level):
+    rig = tracked(level=3, side=8, x=56, y=56)
+    for number in range(8):  # something moves beside the face's block
+        (pixels := with_thing(56, 56, 8, 24))[32:40, 16:24] = 120 + 15 * (number % 2)
+        rig.tick(pixels)
+    start = mocker.spy(MaskGuard, "start")
+
+    def policy(access):
+        assert not access.measured.usable[5].all()
+        access.look(order(cells(5) & access.measured.usable, level))
+
+    rig.expose(policy, tick=True)
+    assert np.array_equal(~start.call_args_list[0].args[-1], (np.arange(12) == 5) & (level > 3))
+
+
+def test_a_proof_that_is_due_lights_no_dark_track():
+    rig = tracked(privacy={"proof_interval_s": 1e-3})
+    rig.gate.halt()
+    assert not visit(rig, 40, 32)[1].any()

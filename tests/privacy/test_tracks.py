@@ -268,3 +268,17 @@ def test_only_three_changes_of_scene_give_a_dark_track_two_more_looks():
         tracks.look_again()
         frames.append(dark_frames(tracks, 4, answer()))
     assert frames == ["__##"] * 3 + ["####"]
+
+
+def test_a_change_of_scene_gives_no_looks_to_a_track_that_has_one_left():
+    holding(spent := track(looks=0), fresh := track(looks=1)).look_again()
+    assert (spent.looks, fresh.looks) == (5, 1)
+
+
+def test_a_box_that_fills_the_view_leaves_only_its_border_lit():
+    (giant := track()).size[:] = 15, 30
+    giant.centre[:] = 13, 12
+    dark = giant.darkness((20, 24))
+    assert np.array_equal(np.argwhere(dark)[[0, -1]], [(3, 0), (19, 23)])
+    giant.centre[0] = 10
+    assert np.array_equal(np.argwhere(giant.darkness((20, 24)))[[0, -1]], [(4, 4), (15, 19)])

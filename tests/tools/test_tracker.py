@@ -130,6 +130,22 @@ def test_scenes_go_on_by_their_own_answers_in_other_processes_too(mocker):
     assert len({*first[:, 0], *third[:, 0]}) == 16
 
 
+def test_replays_are_recent_looks_with_their_own_labels_and_most_are_mirrored(mocker):
+    import torch
+
+    from spid_tools.train import episodes
+
+    mocker.patch.multiple(episodes, _REPLAYS=3, _REPLAY_STEPS=4)
+    replays, ramp = episodes._Replays(), torch.tensor([0, 0.5])
+    for step in range(1, 10):
+        fresh = (step + ramp).expand(2, 1, 1, 2)
+        batch = replays.after({"labels": fresh, "levels": -fresh})
+        assert torch.equal(batch["labels"], -batch["levels"])
+        assert torch.equal(batch["labels"][:2], fresh)
+        assert set(batch["labels"].floor().unique().tolist()) <= set(range(max(step - 3, 1), step + 1))
+        assert (batch["labels"].diff().flatten() < 0).tolist() == [False] * 4 + [True] * 4
+
+
 def test_the_recipe_adds_networks_that_ticks_use_and_photos_do_not(tmp_path, labelled, mocker):
     from spid.cli.training import train
     from spid.sim.scenes import open_scene
