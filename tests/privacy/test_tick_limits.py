@@ -310,3 +310,22 @@ def test_what_else_is_known_counts_for_the_blur_too():
     odds = np.full((64, 16, 5), 0.01, np.float32)
     targets = TargetMap(SQUARE, [Answer(odds, odds, THRESHOLDS)]).weighted(np.where(at(*HERE), np.float32(10), 1))
     assert np.array_equal(targets.doubtful(5 * ALL), at(*HERE))
+
+
+def test_what_moves_in_a_block_that_is_only_summed_has_earned_only_its_quadrants():
+    scene = moving(room(), at(*HERE), 4, quiet=0)
+    scene.targets = saying(np.where(at(*HERE), 0, 5))
+    tick(scene, stirred=[27]).finish()
+    assert (scene.earned[27] == 1).all()
+
+
+def test_a_cell_that_shows_something_else_is_judged_afresh_though_it_is_not_the_room():
+    limits = tick(scene := room(), stirred=[27])
+    scene.filled[:] = True
+    read(limits, at(*HERE), 3, mean=7)
+    assert np.array_equal(limits.finish().filled, ~at(*HERE))
+
+
+@pytest.mark.parametrize(("level", "late"), [(3, False), (4, True)])
+def test_a_new_target_is_late_only_if_it_was_measured_too_finely(level, late):
+    assert tick(room(level), answer=saying(np.where(at(*HERE), 3, 5), 99)).finish().late == late

@@ -177,3 +177,22 @@ def test_a_proof_that_is_due_lights_no_dark_track():
     rig = tracked(privacy={"proof_interval_s": 1e-3})
     rig.gate.halt()
     assert not visit(rig, 40, 32)[1].any()
+
+
+@pytest.mark.parametrize(("tick", "grey"), [(False, 128), (True, 70)])
+def test_only_a_video_draws_a_target_as_a_silhouette_and_a_zone_stays_flat(tick, grey):
+    rig = SmallRig(zones=[(0, 0, 16, 16)])
+    rig.safe[5] = 2
+    for _ in range(3):
+        frame = rig.take(tick)
+    assert (frame.image[44:52, 44:52] == grey).all()
+    assert (frame.image[:16, :16] == 128).all()
+
+
+def test_the_room_that_a_reconstructor_gets_has_nothing_of_a_track_or_that_is_too_old():
+    rig = tracked(video={"max_age_s": 20})
+    room = rig.expose(lambda access: access, tick=True)[0].background
+    assert np.array_equal(room[under(40, 32)][:, :2], [[-1, 0]] * 4)
+    assert room[11, :, 0] == pytest.approx(cell_list(8 * shrink(ROOM / 255, 8))[11], abs=0.01)
+    rig.simulator.clock.sleep(20)
+    assert (rig.expose(lambda access: access, tick=True)[0].background[..., 0] == -1).all()
