@@ -311,3 +311,11 @@ def test_an_avoided_block_is_no_witness_and_sets_no_limit_for_leaks():
     guard.check_place()
     assert rig.pitches()[6].any()
     assert not rig.pitches()[0].any()
+
+
+def test_avoiding_a_block_makes_no_dim_one_a_witness():
+    rig = SmallRig(texture() * enlarge(np.isin(np.arange(12), [0, 6]).reshape(3, 4), BLOCK))
+    (guard := MaskGuard(DeviceRig(rig.devices))).prove()
+    assert guard.can_mask()
+    guard.avoid(np.arange(12) == 0)
+    assert not guard.can_mask()

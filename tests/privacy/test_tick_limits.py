@@ -329,3 +329,25 @@ def test_a_cell_that_shows_something_else_is_judged_afresh_though_it_is_not_the_
 @pytest.mark.parametrize(("level", "late"), [(3, False), (4, True)])
 def test_a_new_target_is_late_only_if_it_was_measured_too_finely(level, late):
     assert tick(room(level), answer=saying(np.where(at(*HERE), 3, 5), 99)).finish().late == late
+
+
+def test_the_blocks_that_a_look_leaves_out_are_needed_in_the_next():
+    (scene := room()).compare(Readings(np.full((1, 64), 512.0), np.zeros(64)), ~blocks(9))
+    assert np.array_equal(TickLimits(scene, Scripted(hides=True, ticks=True)).needed, blocks(9))
+
+
+@pytest.mark.parametrize(("odds", "followed"), [(2.4, True), (2.3, False)])
+def test_a_large_target_gets_a_track_from_a_chance_of_seven_in_ten(odds, followed):
+    new = room().follow(saying(np.where(at(*HERE), 2, 5), odds), NONE, live=True)
+    assert new.any() == followed
+
+
+@pytest.mark.parametrize("showing", [False, True])
+def test_a_dark_track_is_deserted_only_where_the_room_shows_around_it(showing):
+    scene = room()
+    scene.tracks._tracks = [
+        track := Track(np.array([13.5, 13.5]), np.ones(2), np.arange(5) >= 3, looks=0, dark_frames=1)
+    ]
+    scene.picture.usable, scene.background.showing = ~at(*HERE), ALL & showing
+    scene.follow(saying(np.where(at(*HERE), 3, 5), 99), ALL, live=True)
+    assert track.misses == showing

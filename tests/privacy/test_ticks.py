@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_rig import EVERY_CELL, VIEW, SmallRig, cells, order
+from small_rig import EVERY_CELL, VIEW, SmallRig, cells, order, small_config
 from small_room import ROOM, pixels_of, settled, tracked, under, visit, with_thing
 
 from spid.core.errors import CaptureError
@@ -196,3 +196,27 @@ def test_the_room_that_a_reconstructor_gets_has_nothing_of_a_track_or_that_is_to
     assert room[11, :, 0] == pytest.approx(cell_list(8 * shrink(ROOM / 255, 8))[11], abs=0.01)
     rig.simulator.clock.sleep(20)
     assert (rig.expose(lambda access: access, tick=True)[0].background[..., 0] == -1).all()
+
+
+def test_a_change_of_the_privacy_settings_starts_the_picture_afresh():
+    rig = settled()
+    rig.config = small_config(privacy={"strictness": 2})
+    assert rig.expose(lambda access: access.measured.levels.max(), tick=True)[0] == 0
+
+
+def test_each_look_tells_which_blocks_are_bright_enough_to_be_witnesses():
+    rig = tracked()
+    rig.show(ROOM * pixels_of(cells(11)))
+
+    def policy(access):
+        access.look()
+        return access.can_mask
+
+    assert not rig.expose(policy, tick=True)[0]
+
+
+def test_a_network_that_is_sure_beyond_what_a_float_holds_still_gives_a_track():
+    rig = SmallRig()
+    logits = VIEW.gridded(np.where(under(40, 40)[..., None] & (np.arange(5) >= 2), 200, -200)).astype(np.float32)
+    rig.bundle = replace(rig.bundle, apgs=[(lambda **inputs: logits, rig.bundle.manifest)])
+    assert np.array_equal(rig.tick().mask, pixels_of(under(40, 40)))
