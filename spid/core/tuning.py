@@ -129,7 +129,7 @@ class Tuning:
     coasting: float = _tuned(0.5, "share of the velocity", "A target that is not found has most often slowed down.")
     track_looks: int = _tuned(12, "still frames", "Enough to see a false target's surroundings, and so to drop it.")
     moving_look: int = _tuned(4, "still frames", "Each look at a new offset tells more, so it costs more.")
-    track_checks: int = _tuned(4, "looks", "Enough to drop a false track, and too few to add up to a face.")
+    track_checks: int = _tuned(4, "looks", "Enough to drop a false track.")
     track_upsets: int = _tuned(3, "changes of scene", "Or a camera that shakes would go on looking at its targets.")
     check_frames: int = _tuned(2, "frames", "In the dark between two checks, so that a brief doubt takes only one.")
     sure_in_the_dark: float = _tuned(0.7, "probability", "Below, a dark track is worth one of its checks.")

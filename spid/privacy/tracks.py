@@ -153,7 +153,8 @@ class Track:
         self.centre = self.centre + self.velocity
 
     def choose_light(self, may_check: bool) -> None:
-        """Decide whether the next frame is dark."""
+        """Decide whether the next frame is dark. The largest targets get no checks, for even a few would add up."""
+        may_check &= self.level >= MEANS
         is_check = may_check and self.doubted and self.checks > 0 and self.dark_frames >= TUNING.check_frames
         self.checks -= is_check
         self.dark_frames = 0 if self.looks > 0 or is_check else self.dark_frames + 1
