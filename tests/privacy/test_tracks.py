@@ -211,6 +211,12 @@ def test_a_doubted_track_has_four_single_looks():
     assert dark_frames(holding(track(looks=0, dark_frames=5, calm=11)), 3, answer(chance=0.5), NOWHERE) == "###"
 
 
+@pytest.mark.parametrize("level", [0, 1])
+def test_the_largest_targets_get_no_light_in_doubt(level):
+    tracks = holding(track(level, looks=0, dark_frames=1))
+    assert dark_frames(tracks, 15, answer(level=level, chance=0.69)) == "#" * 15
+
+
 def test_a_track_is_lost_after_three_misses_in_the_dark_or_two_in_the_light_and_forgotten_after_eight():
     def lives(own, **state):
         tracks, states = holding(own), ""
