@@ -44,6 +44,7 @@ def open_session(model: bytes, provider: Provider, threads: int) -> ort.Inferenc
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL
     options.add_session_config_entry("session.force_spinning_stop", "1")  # workers spin only during a run
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "50")  # and leave the capture its core
     # Loading CUDA's libraries takes 200 MB, which a machine without a driver is spared.
     has_driver = any(Path(os.path.expandvars(path)).exists() for path in _DRIVER_PATHS)
     if (provider == "cuda" or (provider == "auto" and has_driver)) and (session := _cuda_session(model, options)):

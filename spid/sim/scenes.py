@@ -2,9 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Protocol
@@ -80,38 +82,47 @@ class Still:
 
 
 class Video:
-    """A clip that plays at its own speed, and loops."""
+    """A clip that plays at its own speed, and loops. Another thread decodes ahead, so that a tick need not wait."""
 
     is_still = False
-    _TICKS_PER_S = 240
+    _TICKS_PER_S, _AHEAD = 240, 4
 
     def __init__(self, path: Path, colour: bool, geometry: Geometry = SQUARE) -> None:
         self._path, self._colour, self._shape = path, colour, geometry.shape
-        self._length_s = self._skipped_s = 0.0  # the length is known after one pass
-        self._frames = self._looped()
-        self._next = next(self._frames)
-        self._frame, self._picture = self._next[1], self._convert(self._next[1])
+        self._length_s = self._skipped_s = self._asked_s = 0.0  # the length is known after one pass
+        self._frames, self._decoder = self._looped(), ThreadPoolExecutor(1)
+        self._next_s, self._next = self._decode()
+        self._shown, self._coming = self._next, deque(self._decoder.submit(self._decode) for _ in range(self._AHEAD))
 
     def moments(self, seconds: Floats) -> Ints:
         return (seconds * self._TICKS_PER_S).astype(int)
 
     def picture(self, moment: int) -> Floats:
         """If the file can no longer be read, this raises `InputError` once. Then the rig can halt on a still."""
-        frame = self._frame
-        while (behind_s := moment / self._TICKS_PER_S - self._skipped_s - self._next[0]) >= 0:
+        while (behind_s := moment / self._TICKS_PER_S - self._skipped_s - self._next_s) >= 0:
             if 0 < self._length_s < behind_s:  # after a pause, whole loops need no decoding
                 self._skipped_s += behind_s // self._length_s * self._length_s
-            frame, self._next = self._next[1], next(self._frames, (math.inf, frame))
-        if frame is not self._frame:
-            self._frame = frame
-            self._picture = self._convert(frame)
-        return self._picture
+            self._asked_s = moment / self._TICKS_PER_S - self._skipped_s
+            self._shown, self._next_s = self._next, math.inf
+            self._coming.append(self._decoder.submit(self._decode))
+            self._next_s, self._next = self._coming.popleft().result()
+        return self._shown()
 
     def is_over(self) -> bool:
-        return self._length_s > 0
+        return 0 < self._length_s <= self._next_s
 
     def close(self) -> None:
+        self._next_s = math.inf
+        self._decoder.shutdown(cancel_futures=True)
         self._frames.close()
+
+    def _decode(self) -> tuple[float, Callable[[], Floats]]:
+        """When the next frame appears, and its picture, which is made now unless that time has passed."""
+        seconds, frame = next(self._frames)
+        picture = cache(lambda: _fitted(frame.image(2 * max(self._shape)), self._shape, self._colour))
+        if seconds >= self._asked_s:
+            picture()
+        return seconds, picture
 
     def _looped(self) -> Generator[tuple[float, ClipFrame]]:
         """Each frame with the time at which it appears, for ever. Each pass opens the file afresh."""
@@ -122,9 +133,6 @@ class Video:
                     yield start + frame.seconds, frame
             self._length_s = frame.seconds + frame.display.step_s
             start += self._length_s
-
-    def _convert(self, frame: ClipFrame) -> Floats:
-        return _fitted(frame.image(2 * max(self._shape)), self._shape, self._colour)
 
 
 class Animation[Pose](ABC):
