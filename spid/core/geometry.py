@@ -81,7 +81,7 @@ class Geometry:
         """`[..., block, cell, n]` to `[..., n, cell row, cell column]`."""
         *lead, _, _, n = blocked.shape
         rows = blocked.reshape(*lead, -1, n).take(_cell_numbers(*self.grid)[1], axis=-2)
-        return rows.swapaxes(-1, -2).reshape(*lead, n, *self.grid)
+        return np.asarray(rows.swapaxes(-1, -2).reshape(*lead, n, *self.grid))
 
     def cell_map(self, values: NDArray[Any]) -> NDArray[Any]:
         """One value a cell, `[..., block, cell]`, as `[..., cell row, cell column]`."""
@@ -128,7 +128,7 @@ def blocked(grid: NDArray[Any]) -> NDArray[Any]:
     """`[..., n, cell row, cell column]` to `[..., block, cell, n]`."""
     *lead, n, height, width = grid.shape
     rows = grid.reshape(*lead, n, -1).swapaxes(-1, -2).take(_cell_numbers(height, width)[0], axis=-2)
-    return rows.reshape(*lead, -1, CELLS, n)
+    return np.asarray(rows.reshape(*lead, -1, CELLS, n))
 
 
 def cell_list(values: NDArray[Any]) -> NDArray[Any]:
