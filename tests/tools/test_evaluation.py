@@ -102,7 +102,7 @@ def test_a_plain_camera_leaves_faces_visible(evaluation, mocker):
 
     boxes = {path: evaluation.faces(np.asarray(open_photo(path)))["box"][None] for path in (ASTRONAUT, ADMIRAL)}
     crops = [Crop.central(Photo(path, box), SQUARE) for path, box in boxes.items()]
-    mocker.patch("spid_tools.eval.exposure._crowds", return_value=crops)
+    mocker.patch("spid_tools.eval.exposure.crowds", return_value=crops)
     figure = visible(evaluation.with_settings(model="none")).figures["left_visible"]
     assert (figure["value"], figure["faces"]) == (1, 2)
 
