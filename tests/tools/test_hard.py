@@ -42,8 +42,9 @@ def test_only_the_marked_faces_are_atypical(tmp_path):
 
     (tmp_path / "wider").mkdir()
     marks = {
-        "pose_label_list": nested([[0], [1], [0], [0]], [[0]]),
-        "occlusion_label_list": nested([[0], [0], [1], [2]], [[1]]),
+        "pose_label_list": nested([[1], [0], [1], [0], [0]], [[0]]),
+        "occlusion_label_list": nested([[0], [0], [0], [1], [2]], [[1]]),
+        "face_bbx_list": nested([[9, 9, 0, 1], *[[9, 9, 5, 5]] * 4], [[9, 9, 5, 5]]),
     }
     savemat(tmp_path / "wider/wider_face_val.mat", marks | {"file_list": nested("a", "b")})
     (photo,) = DataFolder(tmp_path).atypical([Photo(tmp_path / "a.jpg", np.arange(16).reshape(4, 4))])

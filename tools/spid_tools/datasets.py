@@ -55,9 +55,11 @@ class DataFolder:
         marked = {}
         for path in self.files("wider/wider_face_*a[il]*.mat"):  # train and val
             sets = loadmat(path)
-            lists = (np.vstack(sets[f"{name}_list"][:, 0])[:, 0] for name in ("file", "pose_label", "occlusion_label"))
-            for name, pose, covered in zip(*lists, strict=True):
-                marked[name[0]] = ((pose == 1) | (covered == 1)).ravel()
+            names = "file", "face_bbx", "pose_label", "occlusion_label"
+            for name, boxes, pose, covered in zip(
+                *(np.vstack(sets[f"{n}_list"][:, 0])[:, 0] for n in names), strict=True
+            ):
+                marked[name[0]] = ((pose == 1) | (covered == 1)).ravel()[boxes[:, 2:].all(axis=1)]  # a few are empty
         return [Photo(photo.path, photo.boxes[marked[photo.path.stem]]) for photo in photos]
 
     def celeba(self) -> tuple[list[Path], list[Path]]:
