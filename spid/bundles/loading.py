@@ -15,7 +15,7 @@ from spid.core.files import read_document, write_whole
 
 MANIFEST = "manifest.json"
 _LARGEST_MODEL_BYTES = 1 << 30
-_FINDERS = "apg", "tracker", "checker"
+_FINDERS = "apg", "checker"
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,13 @@ class Bundle[Kind: Manifest]:
     Attributes:
         manifest, networks: The first bundle's, which makes the picture.
         apgs: Every bundle's APG with its manifest. `none` is `face` without any.
-        trackers, checkers: By their place in `apgs`, those of the bundles that have one.
+        checkers: By their place in `apgs`, those of the bundles that have one.
     """
 
     name: str
     manifest: Kind
     networks: dict[str, Network]
     apgs: Sequence[tuple[Network, Kind]]
-    trackers: Mapping[int, Network] = field(default_factory=dict)
     checkers: Mapping[int, Network] = field(default_factory=dict)
 
     @property
@@ -43,12 +42,7 @@ class Bundle[Kind: Manifest]:
 
     @property
     def every_network(self) -> list[Network]:
-        return [
-            *(apg for apg, _ in self.apgs),
-            *self.trackers.values(),
-            *self.checkers.values(),
-            *self.networks.values(),
-        ]
+        return [*(apg for apg, _ in self.apgs), *self.checkers.values(), *self.networks.values()]
 
     @property
     def provider(self) -> str:
@@ -95,17 +89,12 @@ def load_bundle(model: str, runtime: Runtime) -> Bundle[Manifest]:
     if len(parts) > 1 and "apg" not in first.signatures:
         raise InputError("task bundles cannot be combined, for their readings would add up; name one")
     hiding = [(own, manifest) for part, own, manifest in parts if part != "none" and "apg" in manifest.signatures]
-
-    def finders(role: str) -> dict[int, Network]:
-        return {n: _load(role, own, m, runtime) for n, (own, m) in enumerate(hiding) if role in m.signatures}
-
     return Bundle(
         "+".join("none" if part == "none" else manifest.name for part, _, manifest in parts),
         first,
         {role: _load(role, folder, first, runtime) for role in first.signatures if role not in _FINDERS},
         [(_load("apg", own, m, runtime), m) for own, m in hiding],
-        finders("tracker"),
-        finders("checker"),
+        {n: _load("checker", own, m, runtime) for n, (own, m) in enumerate(hiding) if "checker" in m.signatures},
     )
 
 

@@ -14,11 +14,12 @@ KERNEL, STRIDE, FEATURES = 100, 2, 32
 """Its optical convolution, which is padded by half the kernel."""
 MOST_EVIDENCE_AUC = 0.675
 CONTEXT = 4
-"""The maps that tell a tracker and a checker about a tick."""
+"""The maps that tell an APG and a checker about a tick."""
 
 NEVER = 1 - 1e-15
 """A threshold that no APG reaches."""
 Probability = Annotated[float, Field(gt=0, lt=1)]
+Holds = tuple[Probability, Probability, Probability, Probability, Probability]  # for each level from 1 to 5
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
@@ -59,13 +60,14 @@ class StoredGeometry(Strict):
 
 
 class Thresholds(Strict):
-    hold: tuple[Probability, Probability, Probability, Probability, Probability]  # for each level from 1 to 5
+    hold: Holds
     fill: Probability  # a cell this likely to show a target is filled
     late: Probability  # and so is one this likely to have been measured in too much detail
     # One this likely to show a small target is blurred.
     blur: Annotated[Probability, Field(validation_alias=AliasChoices("blur", "veil"))] = NEVER
     core: Probability = NEVER  # a quadrant that is all this likely to show a large target is held at level 0
     rim: Annotated[float, Field(ge=1)] = 1  # the odds for a hold are divided by this around a sure, large target
+    halo: Probability | None = None  # and a little further out, a hold needs at least this chance
 
 
 def ladder_signatures(geometry: Geometry) -> dict[str, Signature]:
@@ -91,7 +93,8 @@ class LadderManifest(_ImagingManifest):
     geometry: StoredGeometry = StoredGeometry()
     rounds: Annotated[int, Field(ge=6, le=32)]
     thresholds: Thresholds
-    tracker: Thresholds | None = None  # those of the APG for ticks, if it has one of its own
+    tracking: Thresholds | None = None  # those for ticks, if the APG takes their context
+    first_hold: Holds | None = None  # for the first ticks of a scene, which have no room to compare with
     checker: Probability | None = None  # if it has one, the chance at which the last check finds a target
     tick_reconstructor: bool = False  # whether it has a quicker one for ticks
 
@@ -99,8 +102,8 @@ class LadderManifest(_ImagingManifest):
     def signatures(self) -> dict[str, Signature]:
         signatures, context = ladder_signatures(self.view), {"context": (CONTEXT, *self.view.grid)}
         apg = signatures["apg"]
-        if self.tracker:
-            signatures["tracker"] = Signature(inputs=apg.inputs | context, output=apg.output)
+        if self.tracking:
+            signatures["apg"] = Signature(inputs=apg.inputs | context, output=apg.output)
         if self.checker:
             inputs = {"picture": (1, *self.view.shape), "levels": apg.inputs["levels"]}
             signatures["checker"] = Signature(inputs=inputs | context, output=apg.output)

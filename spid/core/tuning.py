@@ -19,6 +19,7 @@ class Tuning:
     unseen_grey: float = _tuned(0.45, "share of white", "The APG was trained with this in cells that get no light.")
     sure_target: float = _tuned(0.7, "probability", "Beside a large target this sure, doubt is only about its edge.")
     rim_cells: int = _tuned(3, "cells", "How far that edge reaches, where cells are released more readily.")
+    halo_cells: int = _tuned(7, "cells", "How far a faint doubt spreads from it.")
     large_margin: int = _tuned(2, "cells", "A large target's outline is uncertain by this much.")
     found_reach: int = _tuned(3, "cells", "How far from its sharp part a face that the last check finds may reach.")
     blur_width: float = _tuned(0.45, "cells", "Blends the cells' means just enough to hide their edges.")
@@ -92,12 +93,13 @@ class Tuning:
     moving_reach: int = _tuned(2, "cells", "How far a thing goes in a tick.")
     moving_level: int = _tuned(4, "level", "No burst can afford finer planes for what moves.")
     wide_blocks: int = _tuned(6, "blocks in nine", "So many that change from nowhere may be one face.")
+    first_ticks: int = _tuned(14, "ticks", "In which a new scene has climbed, and its holds have become ceilings.")
     ceiling_frames: int = _tuned(8, "frames", "As many decisions as a finished frame gives a doubt to clear.")
 
     # Following targets
     stickiness: float = _tuned(3, "factor on the odds", "A held cell that changes most likely shows the same target.")
     foreground_scale: float = _tuned(
-        0.28, "share of the mean", "The tracker was trained with differences on this scale."
+        0.28, "share of the mean", "The APG was trained with differences on this scale."
     )
     new_chances: tuple[float, ...] = _tuned(
         (0.95, 0.85, 0.7, 0.5, 0.5), "probabilities, by safe level", "Start a track. A large one is hard to disprove."
@@ -109,6 +111,7 @@ class Tuning:
         "shares of the size a side, by safe level",
         "A large face's rim tells who it is too.",
     )
+    stray_cells: int = _tuned(2, "cells", "So few that change around a target are noise, or a move that has ended.")
     speed_margin: float = _tuned(0.15, "share of a frame's step", "How far off the next place may be.")
     lag: float = _tuned(0.35, "frames", "Half of how far a sighting can be behind, for parts of a picture are older.")
     guard_cells: int = _tuned(1, "cells", "Around a moving target, nothing is measured more finely than it may be.")
@@ -124,7 +127,7 @@ class Tuning:
     upset_ring: float = _tuned(
         0.15, "share of the cells around", "Where fewer change, a hand has moved and not the head."
     )
-    lone_head: float = _tuned(2.5, "boxes", "Where more change, a body has moved, by which the tracker finds the head.")
+    lone_head: float = _tuned(2.5, "boxes", "Where more change, a body has moved, by which the APG finds the head.")
     landing_ticks: int = _tuned(4, "ticks", "Until what has landed has earned the detail by which to judge it.")
     coasting: float = _tuned(0.5, "share of the velocity", "A target that is not found has most often slowed down.")
     track_looks: int = _tuned(12, "still frames", "Enough to see a false target's surroundings, and so to drop it.")
@@ -135,6 +138,7 @@ class Tuning:
     sure_in_the_dark: float = _tuned(0.7, "probability", "Below, a dark track is worth one of its checks.")
     blinding: float = _tuned(0.85, "share of the view", "More darkness leaves too little by which to see a change.")
     deserted: float = _tuned(0.95, "share of the cells around", "Where so many show the room, nobody is in the dark.")
+    fresh_frames: int = _tuned(2, "frames", "Until a cell that comes out of the dark has had its own mean measured.")
     missed_frames: int = _tuned(2, "frames", "A track outlasts so many in which the APG loses it.")
     forgotten_frames: int = _tuned(7, "frames", "Until then a track that is found again gets no new looks.")
     calm_frames: int = _tuned(12, "still frames", "After so many, nothing that is held can be released or moved.")

@@ -23,6 +23,7 @@ class SceneMemory:
 
     Attributes:
         targets: The APGs' last answer.
+        age: The ticks since the whole view last changed.
         earned: The finest level that the APGs have cleared for what each cell showed when it was last measured.
         shown: The finest level that has been shown on what each cell shows, in any frame.
         unseen, sudden: The blocks, `[block]`, that the last look for change left out, and those that it found upset.
@@ -35,7 +36,7 @@ class SceneMemory:
         self.background = Background(self.picture, geometry)
         self.earned: Ints = np.zeros(cells, int)
         self.unseen, self._climbed = np.ones(geometry.blocks, bool), False
-        self.sudden = ~self.unseen
+        self.sudden, self.age = ~self.unseen, 0
         self._startled, self._upset = np.zeros((2, *cells), int)  # ticks to go
         self.forget_targets()
 

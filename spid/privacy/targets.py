@@ -58,7 +58,7 @@ def finder_inputs(
 def context_input(difference: Floats, remembered: Bools, dark: Bools) -> Floats:
     """For a tick, from maps: how far each cell's mean is from any remembered room's, and the dark tracks.
 
-    The last map, all ones, tells a tracker that this is a tick, in which a head that has turned away counts as a face.
+    The last map, all ones, tells the APG that this is a tick, in which a head that has turned away counts as a face.
     """
     foreground = np.tanh(difference / TUNING.foreground_scale) * remembered
     return np.stack([foreground, remembered, dark, np.ones_like(dark)], dtype=np.float32)
@@ -75,9 +75,12 @@ def _passed(levels: Ints) -> Bools:
 
 def _hold(geometry: Geometry, odds: Floats, thresholds: Thresholds) -> Floats:
     # Beside a sure, large target, doubt means only that its edge is uncertain. Its middle needs no further look.
-    rim = geometry.around(_over(odds[..., LARGE], TUNING.sure_target) > 1, TUNING.rim_cells)
+    sure = _over(odds[..., LARGE], TUNING.sure_target) > 1
+    rim, halo = (geometry.around(sure, cells)[..., None] for cells in (TUNING.rim_cells, TUNING.halo_cells))
     core = _over(odds[..., LARGE], thresholds.core).reshape(-1, 4, 4).min(axis=-1).repeat(4, axis=-1)
-    hold = _over(odds, thresholds.hold) / np.where(rim, np.float32(thresholds.rim), 1)[..., None]
+    hold = _over(odds, thresholds.hold)
+    hold = np.where(rim, hold / np.float32(thresholds.rim), hold)
+    hold = np.where(halo, np.minimum(hold, _over(odds, thresholds.halo)), hold) if thresholds.halo else hold
     highest: Floats = np.maximum(hold, core[..., None])
     return np.maximum.accumulate(highest, axis=-1)
 
@@ -96,14 +99,15 @@ class Answer:
 
 @dataclass(frozen=True)
 class TargetMap:
-    """What the networks' answers say together: the worst that any says."""
+    """What the networks' answers say together: the worst that any says. `cautions` count only for holds."""
 
     geometry: Geometry
     answers: Sequence[Answer]
+    cautions: Sequence[Answer] = ()
 
-    def _highest(self, share: Callable[[Answer], Floats]) -> Floats:
+    def _highest(self, share: Callable[[Answer], Floats], more: Sequence[Answer] = ()) -> Floats:
         nothing = np.zeros((self.geometry.blocks, CELLS, FINEST_LEVEL), np.float32)
-        return reduce(np.maximum, map(share, self.answers), nothing)
+        return reduce(np.maximum, map(share, (*self.answers, *more)), nothing)
 
     def weighted(self, priors: Floats) -> TargetMap:
         """With the odds in each cell, `[block, cell]`, multiplied by what else is known of it."""
@@ -117,7 +121,7 @@ class TargetMap:
     @cached_property
     def hold(self) -> Floats:
         """1 or more where a level may not be shown."""
-        return self._highest(lambda answer: _hold(self.geometry, answer.odds, answer.thresholds))
+        return self._highest(lambda answer: _hold(self.geometry, answer.odds, answer.thresholds), self.cautions)
 
     @property
     def safe_levels(self) -> Ints:
@@ -144,7 +148,7 @@ class TargetMap:
 
 @dataclass(frozen=True)
 class Finder:
-    """Runs a bundle's APGs and checkers; for `ticks`, the tracker in place of any APG that has one."""
+    """Runs a bundle's APGs and checkers, for finished frames or for `ticks`."""
 
     bundle: Bundle[LadderManifest]
     geometry: Geometry
@@ -164,35 +168,34 @@ class Finder:
     def _odds(self, network: Network, inputs: Mapping[str, Floats]) -> Floats:
         return np.asarray(self.strictness * np.exp(blocked(network(**inputs)).clip(-30, 30)))
 
-    def __call__(self, measured: Coefficients, context: Floats | None = None) -> TargetMap:
+    def __call__(self, measured: Coefficients, context: Floats | None = None, new_scene: bool = False) -> TargetMap:
         """Ask the APGs about what has been measured."""
-        answers, inputs = [], self._inputs("estimate", measured, context) if self.hides else {}
-        for number, (apg, manifest) in enumerate(self.bundle.apgs):
-            if self.ticks and manifest.tracker:
-                odds, thresholds = self._odds(self.bundle.trackers[number], inputs), manifest.tracker
-            else:
-                own = {name: inputs[name] for name in ("estimate", "levels")}
-                odds, thresholds = self._odds(apg, own), manifest.thresholds
+        answers, cautions, inputs = [], [], self._inputs("estimate", measured, context) if self.hides else {}
+        for apg, manifest in self.bundle.apgs:
+            odds = self._odds(apg, {name: inputs[name] for name in inputs if name != "context" or manifest.tracking})
+            thresholds = manifest.tracking if self.ticks and manifest.tracking else manifest.thresholds
             answers.append(Answer(odds, odds, thresholds))
+            if new_scene and self.ticks and manifest.first_hold:
+                cautions.append(Answer(odds, odds, manifest.thresholds.model_copy(update={"hold": manifest.first_hold})))
         self.clock.charge_decision()
-        return TargetMap(self.geometry, answers)
+        return TargetMap(self.geometry, answers, cautions)
 
     def checked(self, targets: TargetMap, measured: Coefficients, context: Floats | None = None) -> TargetMap:
         """The last check. Around what a checker sees in too much detail, its answer counts alone too.
 
-        A tick has only this one decision, so there its answer is also averaged with its APG's, and a place is blurred
-        if both doubt it.
+        A place is blurred if both it and its APG doubt it. A tick has only this one decision, so there their answers
+        are averaged too.
         """
         answers = list(targets.answers)
         inputs = self._inputs("picture", measured, context) if self.bundle.checkers else {}
         for number, checker in self.bundle.checkers.items():
             odds, apg = self._odds(checker, inputs), answers[number]
-            if self.ticks:
-                answers[number] = Answer(np.sqrt(apg.odds * odds), np.minimum(apg.odds, odds), apg.thresholds)
+            joint = np.sqrt(apg.odds * odds) if self.ticks else apg.odds
+            answers[number] = Answer(joint, np.minimum(apg.odds, odds), apg.thresholds)
             chance = self.bundle.apgs[number][1].checker or NEVER
             found = any_of((_over(odds, chance) > 1) & _passed(measured.levels)) & (measured.levels > MEANS)
             if found.any():
                 odds = odds * self.geometry.around(found, TUNING.found_reach)[..., None]
                 thresholds = Thresholds(hold=(chance, chance, chance, chance, chance), fill=chance, late=chance)
                 answers.append(Answer(odds, odds, thresholds))
-        return TargetMap(self.geometry, answers)
+        return replace(targets, answers=answers)

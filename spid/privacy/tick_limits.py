@@ -50,6 +50,7 @@ class TickLimits(Limits):
         if not change.same_scene or new.mean() > 1 / 2:
             wide = np.ones_like(wide)
             self._scene.tracks.look_again()
+            self._scene.age = 0
         self._scene.sudden = sudden = change.upheaval | (change.changed & ~any_of(self._near))
         self._set_limits(sudden, np.select([wide, new, change.stirred], [0, 1, MEANS + 1], FINEST_LEVEL))
         pooled = picture.usable & (self.finest == 0) & ((change.stirred | wide) & seen)[:, None]
@@ -100,7 +101,8 @@ class TickLimits(Limits):
         scene.release(picture.replaced | (restored & moved))
         difference, remembered = map(geometry.cell_map, (background.difference, background.remembered & usable))
         context = context_input(difference, remembered, scene.tracks.dark)
-        targets = self._finder.checked(self._finder(picture, context), picture, context)
+        scene.age += 1
+        targets = self._finder.checked(self._finder(picture, context, scene.age <= TUNING.first_ticks), picture, context)
 
         # The networks take what is next to a dark track for a body, even if the head has jumped there.
         if (landed := scene.landings(self._near) & self._finder.ticks).any():
@@ -117,7 +119,7 @@ class TickLimits(Limits):
         doubtful = targets.doubtful(picture.levels) | (beside & ~background.showing)
         blurred = scene.blurred | (doubtful & self._finder.ticks)
         filled = targets.filled | scene.filled | scene.late | ~usable
-        filled |= cell_list(scene.tracks.covered if self._finder.ticks else scene.tracks.spent)
+        filled |= cell_list(scene.tracks.covered if self._finder.ticks else scene.tracks.filled)
         background.store(~held & ~blurred & ~geometry.around(filled, TUNING.guard_cells))
         picture.settle()
         late = bool((new & targets.found_late(picture.levels)).any())

@@ -117,7 +117,7 @@ class Track:
 
     def rim(self, grid: tuple[int, int]) -> Bools:
         """Its box in the next frame, and the cells around that a part of it may be on."""
-        margin = TUNING.guard_cells * (self.is_large or self.calm == 0) + np.abs(self.velocity)
+        margin = TUNING.guard_cells + np.abs(self.velocity)
         return self.cells(grid, margin + TUNING.dark_error * self.size * (self.is_large and self.restless), 1)
 
     def reach(self, grid: tuple[int, int]) -> Bools:
@@ -177,6 +177,8 @@ class Tracks:
 
     def __init__(self, grid: tuple[int, int]) -> None:
         self._grid, self._tracks = grid, list[Track]()
+        self._fresh = np.zeros(grid, int)  # the frames for which each cell still counts as just out of the dark
+        self._kept = np.zeros(grid, bool)  # what a box has left as it wandered on a target at rest
 
     def _union(self, maps: Iterator[Bools]) -> Bools:
         return reduce(np.logical_or, maps, np.zeros(self._grid, bool))
@@ -189,7 +191,7 @@ class Tracks:
     @property
     def covered(self) -> Bools:
         """Where the targets were in the last frame."""
-        return self._union(track.cover(self._grid) for track in self._tracks if not track.is_lost)
+        return self._kept | self._union(track.cover(self._grid) for track in self._tracks if not track.is_lost)
 
     @property
     def rims(self) -> Bools:
@@ -197,9 +199,9 @@ class Tracks:
         return self._union(t.rim(self._grid) for t in self._tracks if t.is_large and not t.is_lost)
 
     @property
-    def spent(self) -> Bools:
-        """Where those were that have had their looks."""
-        return self._union(t.cells(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
+    def filled(self) -> Bools:
+        """In a finished frame: the boxes of those that have had their looks, and of the large, whose rims tell too."""
+        return self._union(t.cells(self._grid) for t in self._tracks if (t.looks <= 0 or t.is_large) and not t.is_lost)
 
     def landings(self, upset: Bools) -> Bools:
         """Where those large targets may have jumped to around which cells are `upset`, but no more than a head's."""
@@ -240,10 +242,14 @@ class Tracks:
             empty: Those that show the remembered room, or last did before they went dark.
             live: False for photos, in which a target cannot creep unnoticed, and one look is a long one.
         """
-        unclaimed = list(sightings(chances))
+        unclaimed, resting = list(sightings(chances)), list[Track]()
+        # What a box uncovers is new to the picture. If that counted, a box would keep itself moving on a still face.
+        moved, self._fresh = moved & (self._fresh <= 0), np.where(lit, self._fresh - 1, TUNING.fresh_frames)
         for track in self._tracks:
             around = track.cells(self._grid, TUNING.guard_cells + 1)
-            track.calm = 0 if (moved & around).any() else track.calm + 1
+            track.calm = 0 if (stirring := (moved & around).sum()) else track.calm + 1
+            if stirring <= TUNING.stray_cells and track.level <= MEANS + 1:  # so that a cell may hold its mouth
+                resting.append(track)
             track.restless = live and track.calm < TUNING.moving_ticks
             was_lit = not track.dark_frames or track.is_lost
             if was_lit:
@@ -263,6 +269,8 @@ class Tracks:
             track.doubted = not (sighting and sighting.chance > TUNING.sure_in_the_dark)
             track.choose_light(live and may_have_left and telling)
         self._tracks = [track for track in self._tracks if track.misses <= TUNING.forgotten_frames]
+        boxes = self._union(track.cells(self._grid) for track in resting if not track.is_lost)
+        self._kept = boxes | (self._kept & grown(boxes, TUNING.guard_cells))
         covered = self.covered
         new = [
             Track(s.centre, s.size, s.unsafe, restless=live)
