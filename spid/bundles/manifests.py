@@ -62,6 +62,7 @@ class StoredGeometry(Strict):
 class Thresholds(Strict):
     hold: Holds
     fill: Probability  # a cell this likely to show a target is filled
+    box: Probability | None = None  # and so is the grown box of a large target that is this likely
     late: Probability  # and so is one this likely to have been measured in too much detail
     # One this likely to show a small target is blurred.
     blur: Annotated[Probability, Field(validation_alias=AliasChoices("blur", "veil"))] = NEVER

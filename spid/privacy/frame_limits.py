@@ -112,5 +112,5 @@ class FrameLimits(Limits):
         is_new = bool((late & ~scene.geometry.around(scene.late, 1)).any())
         scene.late, scene.filled, scene.blurred = scene.late | late, targets.filled, targets.doubtful(levels)
         scene.hold(TUNING.ceiling_frames)
-        filled = scene.filled | scene.late | cell_list(scene.tracks.filled) | ~self.measured.usable
+        filled = scene.filled | scene.late | cell_list(scene.tracks.spent) | ~self.measured.usable
         return Outcome(filled, filled | scene.blurred, scene.blurred.copy(), is_new)

@@ -18,9 +18,12 @@ from spid.core.geometry import (
     Geometry,
     any_of,
     blocked,
+    cell_list,
     enlarge,
+    grown,
 )
 from spid.core.tuning import TUNING
+from spid.privacy.tracks import Track, sightings
 from spid.sensing.measurements import Coefficients
 from spid.sensing.orders import MEANS
 
@@ -97,6 +100,16 @@ class Answer:
     thresholds: Thresholds
 
 
+def _boxed(geometry: Geometry, answer: Answer) -> Bools:
+    """`[block, cell]`: the large targets with their rims. Two that touch get no box around them both."""
+    cells = np.zeros(geometry.grid, bool)
+    if least := answer.thresholds.box:
+        for seen in sightings(geometry.gridded(answer.odds / (1 + answer.odds))):
+            if seen.chance > least and (track := Track(seen.centre, seen.size, seen.unsafe)).is_large:
+                cells |= track.cells(geometry.grid) & grown(seen.weights > 1 / 2, TUNING.large_margin)
+    return cell_list(cells)
+
+
 @dataclass(frozen=True)
 class TargetMap:
     """What the networks' answers say together: the worst that any says. `cautions` count only for holds."""
@@ -130,8 +143,9 @@ class TargetMap:
 
     @property
     def filled(self) -> Bools:
-        """`[block, cell]`: sure to show a target."""
-        return any_of(self._highest(lambda answer: _over(answer.odds, answer.thresholds.fill)) > 1)
+        """`[block, cell]`: sure to show a target, or its rim."""
+        sure = any_of(self._highest(lambda answer: _over(answer.odds, answer.thresholds.fill)) > 1)
+        return reduce(np.logical_or, (_boxed(self.geometry, answer) for answer in self.answers), sure)
 
     def doubtful(self, levels: Ints) -> Bools:
         """`[block, cell]`: seen in detail, and may show a target (near a large one, likely does)."""

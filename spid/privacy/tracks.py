@@ -199,9 +199,9 @@ class Tracks:
         return self._union(t.rim(self._grid) for t in self._tracks if t.is_large and not t.is_lost)
 
     @property
-    def filled(self) -> Bools:
-        """In a finished frame: the boxes of those that have had their looks, and of the large, whose rims tell too."""
-        return self._union(t.cells(self._grid) for t in self._tracks if (t.looks <= 0 or t.is_large) and not t.is_lost)
+    def spent(self) -> Bools:
+        """Where those were that have had their looks."""
+        return self._union(t.cells(self._grid) for t in self._tracks if t.looks <= 0 and not t.is_lost)
 
     def landings(self, upset: Bools) -> Bools:
         """Where those large targets may have jumped to around which cells are `upset`, but no more than a head's."""

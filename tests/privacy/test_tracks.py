@@ -176,10 +176,10 @@ def test_a_new_track_has_so_many_looks_and_then_no_light(moved, live, looks):
     assert box(update(tracks, answer(), live=live)) == (5, 7, 11, 13)
     assert box(tracks.rims) == ((3, 5, 13, 15) if live else (4, 6, 12, 14))
     for _ in range(looks):
-        assert not (tracks.dark | tracks.filled).any()
+        assert not (tracks.dark | tracks.spent).any()
         assert not update(tracks, answer(), moved, live=live).any()
     for _ in range(20):
-        assert box(tracks.dark) == box(tracks.filled) == box(tracks.covered) == (5, 7, 11, 13)
+        assert box(tracks.dark) == box(tracks.spent) == box(tracks.covered) == (5, 7, 11, 13)
         update(tracks, answer(), moved, live=live)
 
 
@@ -223,7 +223,7 @@ def test_a_track_is_lost_after_three_misses_in_the_dark_or_two_in_the_light_and_
         for _ in range(9):
             update(tracks, **state)
             states += "#" if tracks.covered.any() else "l" if tracks.limits(NOWHERE).min() < 5 else "_"
-            assert tracks.covered.any() or not (tracks.dark | tracks.filled | tracks.rims).any()
+            assert tracks.covered.any() or not (tracks.dark | tracks.spent | tracks.rims).any()
         return states
 
     dark = {"looks": 0, "checks": 0, "dark_frames": 1}
