@@ -98,9 +98,7 @@ class Tuning:
 
     # Following targets
     stickiness: float = _tuned(3, "factor on the odds", "A held cell that changes most likely shows the same target.")
-    foreground_scale: float = _tuned(
-        0.28, "share of the mean", "The APG was trained with differences on this scale."
-    )
+    foreground_scale: float = _tuned(0.28, "share of the mean", "The APG was trained with differences on this scale.")
     new_chances: tuple[float, ...] = _tuned(
         (0.95, 0.85, 0.7, 0.5, 0.5), "probabilities, by safe level", "Start a track. A large one is hard to disprove."
     )

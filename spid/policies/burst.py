@@ -5,7 +5,7 @@ import numpy as np
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.geometry import CELLS, FINEST_LEVEL, ONE_BLOCK, any_of
 from spid.core.tuning import TUNING
-from spid.policies.spending import best_within, worth_in_noise
+from spid.policies.spending import best_within, going_price, worth_in_noise
 from spid.sensing.orders import MEANS, Order
 from spid.sensing.picture import CHANGE_SPECTRUM, RunningPicture
 from spid.sensing.planes import PLANE_LEVELS, PLANES, codes_for
@@ -24,7 +24,6 @@ _WHOLE = FINEST_LEVEL  # the first options take a whole block, at each level fro
 _LEVELS = np.array([*range(1, _WHOLE + 1), *[3] * len(_PARTS[1:]), *[4] * len(_PARTS[1:])])
 _CELLS = np.vstack([_PARTS[[0] * _WHOLE], _PARTS[1:], _PARTS[1:]])
 _PLANES = np.maximum(_LEVELS, MEANS)[:, None] >= PLANE_LEVELS
-_WITHIN = np.vstack([np.zeros(PLANES), _PLANES[:_WHOLE]], dtype=np.float32)  # [limit, plane]
 _IS_MEAN = np.arange(PLANES) == 0
 
 
@@ -47,9 +46,7 @@ def _choose(picture: RunningPicture, cells: Bools, limits: Ints, gain: Floats, b
     costs = codes_for(cells) @ np.ones(CELLS, np.float32)
     costs[:, 0] = 4
     gains = (cells.astype(np.float32) @ gain) * _PLANES[: cells.shape[1]]
-    outlook = np.einsum("bcp,bcp->bp", gain, _WITHIN.take(limits, axis=0)).ravel() / CELLS
-    affordable = min(int(budget * TUNING.burst_outlook) // CELLS, len(outlook) - 1)
-    price = -np.partition(-outlook, affordable)[affordable]
+    price = going_price(gain, limits, int(budget * TUNING.burst_outlook))
     # If no option pays, the fullest is for the tail.
     profits = (np.maximum(gains - price * costs[..., None], 0) + 1e-3 * gains) @ np.ones(PLANES, np.float32)
     blocks, best = np.arange(len(limits)), profits.argmax(axis=1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.geometry import CELLS
+from spid.core.geometry import CELLS, FINEST_LEVEL
 from spid.core.tuning import TUNING
 from spid.privacy.targets import safe_levels
 from spid.sensing.measurements import Coefficients
@@ -15,6 +15,7 @@ from spid.sensing.planes import PLANE_LEVELS, PLANES, codes_for
 # or for just the half or the quarter of the cells that gain most, which need fewer codes.
 _OPTION_LEVELS = np.array([1, 2, 3, 4, 5, 3, 4, 5, 4, 5, 4, 5])
 _FULL, _HALVES, _QUARTERS = slice(3, 5), slice(8, 10), slice(10, 12)
+_WITHIN = (np.array([0, 2, *range(2, FINEST_LEVEL + 1)])[:, None] >= PLANE_LEVELS).astype(np.float32)  # [level, plane]
 _PARTNERS = np.arange(1, CELLS)[:, None] ^ np.arange(CELLS)
 _COARSE = _OPTION_LEVELS <= 2
 _CATCH_UP = np.isin(np.arange(len(_OPTION_LEVELS)), (5, 6, 7))
@@ -24,10 +25,9 @@ _TIE_BREAK = np.arange(CELLS) * 1e-12
 _LEAST_GAIN, _LEAST_NOISE = 1e-9, 1e-7
 
 
-def _price(gain: Floats, risk: Floats, budget: int) -> float:
-    """The gain per pattern at which the budget would just cover every plane that looks safe."""
-    reach = safe_levels(risk)
-    outlook = np.einsum("bcp,bcp->bp", gain, reach[..., None] >= PLANE_LEVELS).ravel() / CELLS
+def going_price(gain: Floats, levels: Ints, budget: int) -> float:
+    """The gain per pattern at which the budget would just cover every plane up to each cell's level."""
+    outlook = np.einsum("bcp,bcp->bp", gain, _WITHIN.take(levels, axis=0)).ravel() / CELLS
     affordable = budget // CELLS
     return float(-np.partition(-outlook, affordable)[affordable]) if affordable < len(outlook) else 0.0
 
@@ -77,7 +77,7 @@ def choose(
         skip: As `gain`: the coefficients that are not wanted, or are on their way.
     """
     known, gain = measured.known | skip, gain * np.logical_not(skip)
-    price = markup * _price(gain, risk, budget)
+    price = markup * going_price(gain, safe_levels(risk), budget)
 
     level = _OPTION_LEVELS[:, None]
     permitted = limits[:, None] >= level

@@ -187,9 +187,10 @@ class LadderAccess(Access):
         outcome = self._limits.finish()
         # The next frame begins while this one's picture is made.
         self._measured = self._measured.copy()
-        if self.is_live:
-            self.background = self._scene.background.luma
-        return replace(outcome, silhouettes=outcome.filled & self.unzoned) if self.is_live else outcome
+        if not self.is_live:
+            return outcome
+        self.background = self._scene.background.luma
+        return replace(outcome, silhouettes=outcome.filled & self.unzoned)
 
     def _check(self) -> None:
         """A tick's tail has played during its decision, so it counts for the next, whose APGs will see it."""

@@ -72,10 +72,11 @@ def redact(content: Floats, record: FrameRecord, seq: int, now_s: float, scene_s
         return make_prediction(dict(zip(labels, chances, strict=True)), **header)
     filled, masked, blurred = map(geometry.cell_map, (outcome.filled, outcome.masked, outcome.blurred))
     # Most places that may show a small target show none, and flat grey would cost far more of the picture.
-    picture = _blend_in(content, blurred, filled, power=2, reach=2)
+    _blend_in(picture := content.copy(), blurred, filled, power=2, reach=2)
     if outcome.silhouettes is not None:
         silhouettes = geometry.cell_map(outcome.silhouettes)
-        picture, filled = _with_silhouettes(picture, silhouettes, filled), filled & ~silhouettes
+        _draw_silhouettes(picture, silhouettes, filled)
+        filled = filled & ~silhouettes
     return make_frame(_filled(picture, filled, record.config.cell), masked, **header)
 
 
@@ -86,35 +87,34 @@ def _blend(cells: int, power: int, reach: int) -> Floats:
     return np.asarray(np.exp(-((distances / TUNING.blur_width) ** power) / power) * (distances < reach), np.float32)
 
 
-def _blend_in(picture: Floats, cells: Bools, filled: Bools, power: int, reach: int) -> Floats:
-    """A picture whose `cells` blend the means of those that are not `filled`, or are grey where none is near."""
+def _blend_in(picture: Floats, cells: Bools, filled: Bools, power: int, reach: int) -> None:
+    """Make the `cells` a blend of the means of those that are not `filled`, or grey where none is near."""
     if not cells.any():
-        return picture
+        return
     means = np.where(filled, 0, np.concatenate([shrink(picture, CELL), np.ones((1, *filled.shape), np.float32)]))
     rows, columns = (np.flatnonzero(cells.any(axis=axis).repeat(CELL)) for axis in (1, 0))
     down, across = (_blend(n, power, reach) for n in filled.shape)
     spread = down[rows] @ means @ across[columns].T
-    picture, box = picture.copy(), np.ix_(rows, columns)
+    box = np.ix_(rows, columns)
     blend = (spread[:-1] + 1e-12 * FILL / 255) / (spread[-1] + 1e-12)
     picture[:, *box] = np.where(enlarge(cells, CELL)[box], blend, picture[:, *box])
-    return picture
 
 
-def _with_silhouettes(picture: Floats, cells: Bools, filled: Bools) -> Floats:
-    """A picture in which each patch of `cells` shows a dark oval, on a blend of the cells that are not `filled`.
+def _draw_silhouettes(picture: Floats, cells: Bools, filled: Bools) -> None:
+    """Give each patch of `cells` a dark oval, on a blend of the cells that are not `filled`.
 
     Person detectors miss many of those who have a box for a head.
     """
-    picture, left = _blend_in(picture, cells, filled, power=1, reach=8), cells
+    _blend_in(picture, cells, filled, power=1, reach=8)
+    left, pixels = cells, enlarge(cells, CELL)
     while left.any():
         patch = patch_at(int(left.argmax()), left)
         corners = np.argwhere(patch)
         box = tuple(map(slice, corners.min(axis=0) * CELL, (corners.max(axis=0) + 1) * CELL, strict=True))
-        inside = enlarge(cells, CELL)[box]
+        inside = pixels[box]
         down, across = ((2 * np.arange(n) + 1 - n) / n for n in inside.shape)
         picture[:, *box][:, inside & (across**2 <= TUNING.oval_size**2 - down[:, None] ** 2)] = SILHOUETTE / 255
         left = left & ~patch
-    return picture
 
 
 def _filled(picture: Floats, cells: Bools, side: int) -> Bytes:

@@ -183,29 +183,32 @@ class Finder:
         return np.asarray(self.strictness * np.exp(blocked(network(**inputs)).clip(-30, 30)))
 
     def __call__(self, measured: Coefficients, context: Floats | None = None, new_scene: bool = False) -> TargetMap:
-        """Ask the APGs about what has been measured."""
+        """Ask the APGs about what has been measured. The first ticks of a `new_scene` hold more readily."""
         answers, cautions, inputs = [], [], self._inputs("estimate", measured, context) if self.hides else {}
         for apg, manifest in self.bundle.apgs:
             odds = self._odds(apg, {name: inputs[name] for name in inputs if name != "context" or manifest.tracking})
             thresholds = manifest.tracking if self.ticks and manifest.tracking else manifest.thresholds
             answers.append(Answer(odds, odds, thresholds))
             if new_scene and self.ticks and manifest.first_hold:
-                cautions.append(Answer(odds, odds, manifest.thresholds.model_copy(update={"hold": manifest.first_hold})))
+                cautions.append(
+                    Answer(odds, odds, manifest.thresholds.model_copy(update={"hold": manifest.first_hold}))
+                )
         self.clock.charge_decision()
         return TargetMap(self.geometry, answers, cautions)
 
     def checked(self, targets: TargetMap, measured: Coefficients, context: Floats | None = None) -> TargetMap:
         """The last check. Around what a checker sees in too much detail, its answer counts alone too.
 
-        A place is blurred if both it and its APG doubt it. A tick has only this one decision, so there their answers
-        are averaged too.
+        A finished frame is blurred by the mean of its answer and its APG's. A tick has only this one decision, so all
+        goes by that mean, and a place is blurred if both doubt it.
         """
         answers = list(targets.answers)
         inputs = self._inputs("picture", measured, context) if self.bundle.checkers else {}
         for number, checker in self.bundle.checkers.items():
             odds, apg = self._odds(checker, inputs), answers[number]
-            joint = np.sqrt(apg.odds * odds) if self.ticks else apg.odds
-            answers[number] = Answer(joint, np.minimum(apg.odds, odds), apg.thresholds)
+            mean = np.sqrt(apg.odds * odds)
+            own, doubt = (mean, np.minimum(apg.odds, odds)) if self.ticks else (apg.odds, mean)
+            answers[number] = Answer(own, doubt, apg.thresholds)
             chance = self.bundle.apgs[number][1].checker or NEVER
             found = any_of((_over(odds, chance) > 1) & _passed(measured.levels)) & (measured.levels > MEANS)
             if found.any():

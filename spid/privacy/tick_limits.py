@@ -102,7 +102,9 @@ class TickLimits(Limits):
         difference, remembered = map(geometry.cell_map, (background.difference, background.remembered & usable))
         context = context_input(difference, remembered, scene.tracks.dark)
         scene.age += 1
-        targets = self._finder.checked(self._finder(picture, context, scene.age <= TUNING.first_ticks), picture, context)
+        targets = self._finder.checked(
+            self._finder(picture, context, scene.age <= TUNING.first_ticks), picture, context
+        )
 
         # The networks take what is next to a dark track for a body, even if the head has jumped there.
         if (landed := scene.landings(self._near) & self._finder.ticks).any():

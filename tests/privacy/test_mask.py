@@ -301,7 +301,7 @@ def test_the_papers_frames_end_with_a_check_of_the_mask_too(mocker):
     assert_fails(rig, lambda: rig.expose(lambda access: spoil(mocker, rig, "open"), PAPER))
 
 
-def test_an_avoided_block_is_no_witness_and_sets_no_limit_for_leaks():
+def test_the_checks_light_no_avoided_block_although_it_is_the_brightest():
     rig = SmallRig(texture() // enlarge(np.where(np.arange(12) == 0, 1, 3).astype(np.uint8).reshape(3, 4), BLOCK))
     (guard := MaskGuard(DeviceRig(rig.devices))).prove()
     guard.avoid(np.arange(12) == 0)

@@ -70,7 +70,7 @@ def _figures(clips: Sequence[Scores]) -> dict[str, Figure]:
     }
 
 
-def _times_to_clear(evaluation: Evaluation, judges: _Judges) -> dict[str, Figure]:
+def _add_times_to_clear(findings: Findings, evaluation: Evaluation, judges: _Judges) -> None:
     times_s, config = defaultdict(list), evaluation.config
     for room, person in progress(evaluation.some(_VISITS), "Watching people leave"):
         write_visit(path := evaluation.work / "visit.mkv", room, person, LEAD_IN_S, _VISIT_S, _EMPTY_S)
@@ -80,7 +80,8 @@ def _times_to_clear(evaluation: Evaluation, judges: _Judges) -> dict[str, Figure
         cameras = {"": watch_live(config, path, truth.length_s), "ordinary_": watch_ordinary(truth, judges.faces)}
         for prefix, shots in cameras.items():
             times_s[prefix].append([time_to_clear(truth, shots, left_s, np.any(changes, axis=0))])
-    return {f"{prefix}time_to_clear_s": pooled_mean(own, "clips") for prefix, own in times_s.items()}
+        findings.galleries.append({"room": truth.pictures[0], "after a visit": cameras[""][-1].image})
+    findings.figures |= {f"{prefix}time_to_clear_s": pooled_mean(own, "clips") for prefix, own in times_s.items()}
 
 
 def motion(evaluation: Evaluation) -> Findings:
@@ -105,5 +106,5 @@ def motion(evaluation: Evaluation) -> Findings:
         findings.add_row(truth=truth.at(now_s), **dict(zip(("published", "ordinary"), in_hand, strict=True)))
     for prefix, own in clips.items():
         findings.figures |= {prefix + name: figure for name, figure in _figures(own).items()}
-    findings.figures |= _times_to_clear(evaluation, judges)
+    _add_times_to_clear(findings, evaluation, judges)
     return findings
