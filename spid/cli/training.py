@@ -18,7 +18,6 @@ _MOST_STAGES, _LONGEST_NAME = 64, 100
 
 class Recipe(StrEnum):
     FACE = "face"
-    FACE_TRACKER = "face-tracker"
     PLATE = "plate"
     PAPER_FACE = "paper-face"
     PAPER_PLATE = "paper-plate"
@@ -108,7 +107,7 @@ def train(
         from spid_tools.datasets import DataFolder
         from spid_tools.labels import celeba_splits, own_splits
         from spid_tools.train import targets
-        from spid_tools.train.ladder_recipe import train_for_ticks, train_ladder
+        from spid_tools.train.ladder_recipe import train_face, train_target
         from spid_tools.train.paper_recipe import PRESETS, train_paper
         from spid_tools.train.recipe import Run
         from spid_tools.train.task_recipe import EXPERIMENTS, Plan, train_task
@@ -133,14 +132,14 @@ def train(
         )
         return
     steps = {"apg_steps": apg_steps, "imaging_steps": imaging_steps}
-    if recipe == Recipe.FACE_TRACKER:
-        train_for_ticks(sets, run(**steps), part, apg_steps, imaging_steps)
+    if recipe == Recipe.FACE and not boxes:
+        train_face(sets, run(**steps), part, apg_steps, imaging_steps)
         return
     if boxes:
         source = _as_typed(boxes="BOXES", samples=samples, label=labels)
         target = targets.custom(read_boxes(boxes, labels or []), samples, work)
     else:
-        target = targets.faces(sets, work) if recipe.endswith("face") else targets.plates(sets)
+        target = targets.faces(sets, work) if recipe == Recipe.PAPER_FACE else targets.plates(sets)
     if recipe.startswith("paper"):
         schedule = PRESETS[preset].with_steps(
             warm_up=apg_steps, reconstructor=imaging_steps, joint=joint_steps, embedder=embedder_steps
@@ -149,7 +148,7 @@ def train(
             target, sets, run(preset=preset, **steps, joint_steps=joint_steps, embedder_steps=embedder_steps), schedule
         )
     else:
-        train_ladder(target, sets, run(**steps), part, apg_steps, imaging_steps)
+        train_target(target, run(**steps), part, apg_steps)
 
 
 @app.command()

@@ -53,6 +53,22 @@ def test_doubt_beside_a_sure_large_target_is_released_and_its_core_is_held_coars
         assert np.array_equal(targets(odds_of(chance, 1, cells(5, slice(4))), thresholds=limits).safe_levels == 0, core)
 
 
+def test_a_faint_doubt_is_released_further_out_too():
+    limits, levels = PLAIN.model_copy(update={"halo": 0.25}), []
+    for chance, sure in ((0.24, 0.69), (0.24, 0.71), (0.26, 0.71)):
+        odds = np.maximum(odds_of(chance, 3, EVERY_CELL), odds_of(sure, 1))
+        levels.append(targets(odds, thresholds=limits).safe_levels)
+    assert [own[~CELL].max() for own in levels] == [3, 5, 3]
+    assert np.array_equal((levels[1] == 5) | CELL, VIEW.around(CELL, 7))
+
+
+def test_a_large_target_is_filled_with_its_rim():
+    face, limits = VIEW.around(CELL, 2), PLAIN.model_copy(update={"box": 0.7})
+    assert np.array_equal(targets(odds_of(0.71, 2, face), thresholds=limits).filled, VIEW.around(CELL, 3))
+    assert not targets(odds_of(0.69, 2, face), odds_of(0.71, 3, face), thresholds=limits).filled.any()
+    assert not targets(odds_of(0.71, 2, face)).filled.any()
+
+
 def test_what_is_filled_blurred_or_late():
     def does(name, chance, level, reached):
         result = getattr(targets(odds_of(chance, level)), name)
@@ -94,33 +110,46 @@ def test_the_context_shows_a_difference_only_from_a_room_that_is_remembered():
     assert maps.dtype == np.float32
 
 
-def ask(ticks, checker, level=5, strictness=1):
-    """The map from an APG at a chance of 0.15, a tracker at 0.2 and this checker; and each network's inputs."""
+def ask(ticks, checker, level=5, strictness=1, new_scene=False, tracks=True):
+    """The map from an APG, at a chance of 0.2 in ticks and else 0.15, and this checker; and each network's inputs."""
     calls = {}
 
     def network(role, odds):
         return lambda **inputs: calls.update({role: inputs}) or VIEW.gridded(np.log(odds))
 
-    tracking = PLAIN.model_copy(update={"hold": (0.45,) * 5})
-    manifest = LADDER.model_copy(update={"thresholds": PLAIN, "tracker": tracking, "checker": 0.7})
-    finders = {0: network("tracker", odds_of(0.2))}, {0: network("checker", checker)}
-    bundle = Bundle("small", manifest, {}, [(network("apg", odds_of(0.15)), manifest)], *finders)
-    finder = Finder(bundle, VIEW, FLAT, SimpleNamespace(charge_decision=lambda: None), strictness, ticks)
+    tracking = PLAIN.model_copy(update={"hold": (0.45,) * 5}) if tracks else None
+    first_hold = 0.9, 0.9, 0.19, 0.9, 0.9
+    manifest = LADDER.model_copy(
+        update={"thresholds": PLAIN, "tracking": tracking, "first_hold": first_hold, "checker": 0.7}
+    )
+    finders = [(network("apg", odds_of(0.2 if ticks else 0.15)), manifest)], {0: network("checker", checker)}
+    clock = SimpleNamespace(charge_decision=lambda: None)
+    finder = Finder(Bundle("small", manifest, {}, *finders), VIEW, FLAT, clock, strictness, ticks)
     measured, context = measured_at(level), np.ones((4, *VIEW.grid))
-    return finder.checked(finder(measured, context), measured, context), calls
+    return finder.checked(finder(measured, context, new_scene), measured, context), calls
 
 
 def test_a_finished_frame_goes_by_the_apg_and_by_what_the_checker_finds():
     found, calls = ask(False, odds_of(0.69))
     assert {role: sorted(inputs) for role, inputs in calls.items()} == {
-        "apg": ["estimate", "levels"],
+        "apg": ["context", "estimate", "levels"],
         "checker": ["context", "levels", "picture"],
     }
-    assert not calls["checker"]["context"].any()
+    assert not any(inputs["context"].any() for inputs in calls.values())
+    assert sorted(ask(False, odds_of(0.69), tracks=False)[1]["apg"]) == ["estimate", "levels"]
     assert (found.safe_levels[CELL], found.filled.any()) == (4, False)
     assert ask(False, odds_of(0.01), strictness=2)[0].safe_levels[CELL] == 3
     found = ask(False, odds_of(0.71, 2))[0]
     assert (found.safe_levels[CELL], found.filled[CELL], found.found_late(np.full(CELL.shape, 3))[CELL]) == (2, 1, 1)
+    levels = np.full(CELL.shape, 5)
+    assert [ask(False, odds_of(chance))[0].doubtful(levels).any() for chance in (0.01, 0.02)] == [False, True]
+
+
+def test_a_new_scenes_ticks_are_also_held_by_the_apg_alone():
+    found = ask(True, odds_of(0.01), new_scene=True)[0]
+    assert np.array_equal(found.safe_levels, np.where(CELL, 2, 5))
+    assert np.array_equal(found.odds, ask(True, odds_of(0.01))[0].odds)
+    assert ask(False, odds_of(0.01), strictness=1.5, new_scene=True)[0].safe_levels[CELL] == 3
 
 
 def test_the_checker_counts_alone_only_near_what_was_measured_too_finely():
@@ -130,9 +159,9 @@ def test_the_checker_counts_alone_only_near_what_was_measured_too_finely():
     assert np.array_equal(found.filled, VIEW.around(CELL, 3))
 
 
-def test_a_tick_goes_by_the_mean_of_the_tracker_and_the_checker_and_blurs_what_both_doubt():
+def test_a_tick_goes_by_the_mean_of_the_apg_and_the_checker_and_blurs_what_both_doubt():
     found, calls = ask(True, odds_of(0.5))
-    assert sorted(calls) == ["checker", "tracker"]
+    assert sorted(calls) == ["apg", "checker"]
     assert all(inputs["context"].all() for inputs in calls.values())
     assert found.odds[CELL] == pytest.approx(np.full((1, 5), 0.5))
     assert found.safe_levels.min() == 5

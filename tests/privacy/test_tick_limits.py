@@ -36,8 +36,8 @@ def saying(safe, odds=0.5):
 
 
 class Scripted(SimpleNamespace):
-    def __call__(self, measured, context):
-        self.context = context
+    def __call__(self, measured, context, new_scene):
+        self.context, self.new_scene = context, new_scene
         return self.answer
 
     def checked(self, targets, measured, context):
@@ -94,6 +94,17 @@ def test_before_the_look_only_the_blocks_near_a_movement_get_more_than_their_sum
 def test_what_comes_from_nowhere_gets_less_the_more_it_changes(change, level):
     assert np.array_equal(tick(room(), **{change: [27]}).finest, np.where(blocks(27), level, 5)[:, None] * ALL)
     assert tick(room(), **{change: [27]}, hides=False).finest.min() == 5
+
+
+def test_a_scene_is_new_for_fourteen_ticks_after_the_whole_view_has_changed():
+    def is_new(**change):
+        (limits := tick(scene, **change)).finish()
+        return limits._finder.new_scene
+
+    scene = room()
+    assert [is_new() for _ in range(16)] == [True] * 14 + [False] * 2
+    assert not is_new(upheaval=[18, 19, 20, 26, 27, 28])
+    assert is_new(same_scene=False)
 
 
 def test_six_blocks_in_nine_may_be_one_face_and_so_may_the_changed_blocks_beside_them():

@@ -107,7 +107,7 @@ def test_darkness_that_would_blind_the_camera_leaves_the_outer_blocks_lit():
 @pytest.mark.parametrize(
     ("level", "calm", "restless", "rim"),
     [
-        (3, 1, False, FACE),
+        (3, 1, False, (5, 7, 11, 13)),
         (3, 0, True, (5, 7, 11, 13)),
         (2, 5, False, (4, 6, 12, 14)),
         (2, 0, True, (3, 5, 13, 15)),
@@ -195,6 +195,27 @@ def test_only_movement_near_it_makes_a_track_restless():
         update(tracks, answer(), moved)
         restless.append(own.restless)
     assert restless == [True, True, True, False, False]
+
+
+def test_what_a_box_uncovers_does_not_count_as_movement_at_first():
+    tracks, calm = holding(own := track(3, looks=0, dark_frames=1)), []
+    update(tracks, answer((6, 9, 10, 13), 3), NOWHERE)
+    for _ in range(3):
+        update(tracks, answer((6, 9, 10, 13), 3), area(6, 8, 10, 9))
+        calm.append(own.calm)
+    assert calm == [2, 3, 0]
+
+
+@pytest.mark.parametrize(("level", "stirring", "left"), [(3, 2, 8), (3, 3, 9), (4, 2, 9)])
+def test_a_box_that_wanders_on_a_face_at_rest_uncovers_nothing(level, stirring, left):
+    tracks, moved = holding(track(level, looks=0, dark_frames=1)), area(4, 9, 5, 9 + stirring)
+    update(tracks, answer(FACE, level), moved)
+    for _ in range(5):
+        update(tracks, answer((6, 9, 10, 13), level), moved)
+    assert box(tracks.covered) == (6, left, 10, 13)
+    for _ in range(5):
+        update(tracks, answer((6, 11, 10, 15), level), NOWHERE)
+    assert not tracks.covered[:, :10].any()
 
 
 def dark_frames(tracks, frames, *answered, **state):

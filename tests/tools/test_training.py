@@ -59,29 +59,15 @@ def test_training_resumes_under_torchrun_and_exports_a_bundle_that_runs(tmp_path
     from spid_tools.train import ladder_recipe, recipe, targets
 
     run = recipe.Run(tmp_path, tmp_path / "mine")
-    ladder_recipe.train_ladder(targets.faces(DataFolder(data), tmp_path), DataFolder(data), run, "apg", 2, None)
-    before = ladder_recipe.train_imaging(DataFolder(data), run, 1).state_dict()
-    torchrun(
-        "-m",
-        "spid",
-        "train",
-        "--data",
-        data,
-        "--work",
-        tmp_path,
-        "--out",
-        run.out,
-        "--apg-steps",
-        2,
-        "--imaging-steps",
-        2,
-    )
-    after = torch.load(tmp_path / "imaging.pt", "cpu", weights_only=True)
+    ladder_recipe.train_target(targets.plates(DataFolder(data)), run, "apg", 1)
+    before = torch.load(checkpoint := tmp_path / "finders-plate.pt", "cpu", weights_only=True)["model"]
+    options = "--data", data, "--recipe", "plate", "--work", tmp_path, "--out", run.out, "--apg-steps", 2
+    torchrun("-m", "spid", "train", *options)
+    after = torch.load(checkpoint, "cpu", weights_only=True)
     assert after["step"] == 2
-    assert 0 < max((after["model"][name] - value.cpu()).abs().max() for name, value in before.items()) < 5e-3
+    assert 0 < (after["model"]["apg.exit.weight"] - before["apg.exit.weight"]).abs().max() < 5e-3
     assert b"site-packages" not in (run.out / "apg.onnx").read_bytes()
-    assert captured_with(run.out, "--colour") == ("mine", ["face"])
-    assert Image.open(tmp_path / "2-coffee.png").mode == "RGB"
+    assert captured_with(run.out) == ("mine", ["plate"])
 
 
 def test_two_processes_average_their_gradients_and_only_the_first_keeps_checkpoints(tmp_path):

@@ -84,9 +84,9 @@ def _watch(evaluation: Evaluation, image: Image.Image) -> Arrays:
 
 
 def _sights(
-    evaluation: Evaluation, name: str, shoot: Callable[[Image.Image], Arrays]
-) -> Iterator[tuple[Sight, list[float]]]:
-    """The crops in one condition, each with the samples across its faces."""
+    evaluation: Evaluation, name: str, shoot: Callable[[Image.Image], Arrays], samples: list[float]
+) -> Iterator[Sight]:
+    """The crops in one condition. The `samples` across each face are added as they go by."""
     rng = np.random.default_rng(1)
     for crop in crowds(evaluation, name):
         hardship, boxes = CONDITIONS[name](crop, rng), crop.boxes
@@ -95,8 +95,8 @@ def _sights(
         if faces := [number for number in wide if in_view[inside(in_view, boxes[number, None])].all()]:
             shot = shoot(scene := hardship.on(crop.image))
             pitches = hardship.upright(enlarge(shot["pitches"], CELL).astype(np.uint8))
-            samples = [samples_across(box, pitches, 1) for box in boxes[faces]]
-            yield Sight(crop, faces, *map(hardship.undone, (evaluation.truth(scene), shot["published"]))), samples
+            samples += [samples_across(box, pitches, 1) for box in boxes[faces]]
+            yield Sight(crop, faces, *map(hardship.undone, (evaluation.truth(scene), shot["published"])))
 
 
 def hard(evaluation: Evaluation, ticks: bool) -> Findings:
@@ -119,9 +119,9 @@ def hard(evaluation: Evaluation, ticks: bool) -> Findings:
 
     suffix = "_in_ticks" * ticks
     for name in CONDITIONS:
-        sights = list(_sights(evaluation, name, shoot))
-        visible = left_visible(evaluation, (sight for sight, _ in sights))
-        findings.figures[f"exposed_{name}{suffix}"] = share(np.concatenate([own for _, own in sights]) > EXPOSED)
+        samples = list[float]()
+        visible = left_visible(evaluation, _sights(evaluation, name, shoot, samples))
+        findings.figures[f"exposed_{name}{suffix}"] = share(np.array(samples) > EXPOSED)
         findings.figures |= {f"{own}_{name}{suffix}": f for own, f in visible.figures.items() if "width" not in own}
         findings.galleries += visible.galleries[:2]
     findings.figures[f"refused_in_hard_conditions{suffix}"] = share(np.array(refused), "crops")

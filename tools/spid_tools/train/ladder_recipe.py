@@ -1,4 +1,4 @@
-"""The recipes for ladder bundles: for any target, and the networks for ticks that `face` has besides."""
+"""The recipes for ladder bundles: all the networks of `face`, and an APG for any other target."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -7,9 +7,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from spid.bundles.loading import MANIFEST, bundle_folder, read_manifest, read_model
+from spid.bundles.loading import bundle_folder, read_model
 from spid.bundles.manifests import LadderManifest, Signature, Thresholds
-from spid.core.errors import InputError
 from spid_tools.datasets import DataFolder
 from spid_tools.train.apg import Apg, Checker
 from spid_tools.train.climbs import target_climb
@@ -24,15 +23,27 @@ from spid_tools.train.reconstructor import TickReconstructor
 from spid_tools.train.targets import Target
 from spid_tools.train.tick_imaging import tick_lesson
 
-_TRACKER_STEPS, _IMAGING_STEPS, _TICK_STEPS = 3000, 21_500, 14_000
-_TRACKER_BATCH, _TARGET_BATCH = 96, 16
+_FACE_STEPS, _IMAGING_STEPS, _TICK_STEPS = 3000, 21_500, 14_000
+_FACE_BATCH, _TARGET_BATCH = 96, 16
 _ROUNDS = 8
-_LOGITS = ("apg", "tracker", "checker", "planner")
-_TRACKING = Thresholds(hold=(0.3, 0.25, 0.25, 0.15, 0.07), fill=0.8, late=0.8, blur=0.14, core=0.6, rim=12)
-_LAST_CHECK = 0.8
-_TRACKER_DATA = (
-    "WIDER FACE, CelebA, FairFace, houses, and model-labelled photos of actions, things and rooms. Most of these "
-    "allow non-commercial research only, and so does this bundle."
+_LOGITS = ("apg", "checker", "planner")
+_FACE = LadderManifest(
+    version=1,
+    name="face",
+    targets=["face"],
+    networks={},
+    rounds=_ROUNDS,
+    thresholds=Thresholds(
+        hold=(0.03, 0.025, 0.02, 0.035, 0.035), fill=0.9, box=0.7, late=0.8, blur=0.03, core=0.6, rim=12, halo=0.15
+    ),
+    tracking=Thresholds(hold=(0.3, 0.25, 0.25, 0.15, 0.07), fill=0.8, late=0.8, blur=0.14, core=0.6, rim=12),
+    first_hold=(0.9, 0.3, 0.04, 0.04, 0.04),
+    checker=0.8,
+    tick_reconstructor=True,
+)
+_FACE_DATA = (
+    "WIDER FACE, CelebA, FairFace, BSDS500, Urban100, PASCAL VOC, houses, and model-labelled photos of actions, things "
+    "and rooms. Most of these allow non-commercial research only, and so does this bundle."
 )
 
 
@@ -78,22 +89,37 @@ def train_finders(
     return networks
 
 
-def _export(manifest: LadderManifest, trained: Mapping[str, nn.Module], rest: Path, run: Run, credit: str) -> None:
-    """Write a ladder bundle. The networks that were not trained are those of the bundle in the folder `rest`."""
+def _export(manifest: LadderManifest, trained: Mapping[str, nn.Module], run: Run, credit: str) -> None:
+    """Write a ladder bundle. The networks that were not trained are those of `face`."""
     examples = ladder_examples(manifest.view)
     models = {
         role: for_any_shape(export_network(role, trained[role], signature, examples, 0.1 if role in _LOGITS else 0.002))
         if role in trained
-        else read_model(rest / f"{role}.onnx")
+        else read_model(bundle_folder("face") / f"{role}.onnx")
         for role, signature in manifest.signatures.items()
     }
     run.write(manifest.model_copy(update={"name": run.name}), models, credit)
 
 
-def train_ladder(
-    target: Target, data: DataFolder, run: Run, part: str, apg_steps: int | None, imaging_steps: int | None
-) -> None:
-    """Train `all` and write the bundle; or train only the `apg` or the `imaging` networks, which only `face` has."""
+def train_face(data: DataFolder, run: Run, part: str, apg_steps: int | None, imaging_steps: int | None) -> None:
+    """Train `all` and write the bundle; or train only the `apg` with its checker, or the `imaging` networks."""
+    trained = dict[str, nn.Module]()
+    with run.working(writes=part == "all"):
+        if part != "imaging":
+            make, steps = partial(face_episode, People(data), run.geometry), apg_steps or _FACE_STEPS
+            trained |= train_finders(_FACE.signatures, make, run.work / "finders.pt", _FACE_BATCH, run, steps).items()
+            for finder in trained.values():  # so that its answers are chances again
+                bias = finder.get_parameter("exit.bias")
+                bias.data -= torch.tensor(TYPICAL_WEIGHTS).log().to(bias)
+        if part != "apg":
+            trained |= train_imaging(data, run, imaging_steps or _IMAGING_STEPS).named_children()
+            trained["tick-reconstructor"] = train_tick_reconstructor(data, run, imaging_steps or _TICK_STEPS)
+        if part == "all" and RANK == 0:
+            _export(_FACE, trained, run, _FACE_DATA)
+
+
+def train_target(target: Target, run: Run, part: str, steps: int | None) -> None:
+    """As `train_face`, for a bundle that has only an APG of its own."""
     manifest = LadderManifest(
         version=1,
         name=run.name,
@@ -103,35 +129,10 @@ def train_ladder(
         thresholds=target.thresholds,
         tick_reconstructor=True,
     )
-    trained = dict[str, nn.Module]()
     with run.working(writes=part == "all"):
-        if target.name == "face" and part != "apg":
-            trained |= train_imaging(data, run, imaging_steps or _IMAGING_STEPS).named_children()
         if part != "imaging":
             make = partial(target_climb, target.sources(), target.samples, run.geometry)
-            checkpoint, steps = run.work / f"finders-{target.name}.pt", apg_steps or target.steps
-            trained |= train_finders(manifest.signatures, make, checkpoint, _TARGET_BATCH, run, steps).items()
+            checkpoint = run.work / f"finders-{target.name}.pt"
+            trained = train_finders(manifest.signatures, make, checkpoint, _TARGET_BATCH, run, steps or target.steps)
         if part == "all" and RANK == 0:
-            _export(manifest, trained, bundle_folder("face"), run, target.data)
-
-
-def train_for_ticks(data: DataFolder, run: Run, part: str, apg_steps: int | None, imaging_steps: int | None) -> None:
-    """As `train_ladder`: a tracker, a checker and a quick reconstructor for the run's bundle, or else for `face`."""
-    base = run.out if (run.out / MANIFEST).exists() else bundle_folder("face")
-    if not isinstance(manifest := read_manifest(base), LadderManifest) or manifest.targets != ["face"]:
-        raise InputError(f"{base} is not a ladder bundle for faces; change --out")
-    manifest = manifest.model_copy(update={"tracker": _TRACKING, "checker": _LAST_CHECK, "tick_reconstructor": True})
-    trained = dict[str, nn.Module]()
-    with run.working(writes=part == "all"):
-        if part != "imaging":
-            signatures = {"apg": manifest.signatures["tracker"], "checker": manifest.signatures["checker"]}
-            make, steps = partial(face_episode, People(data), run.geometry), apg_steps or _TRACKER_STEPS
-            finders = train_finders(signatures, make, run.work / "finders.pt", _TRACKER_BATCH, run, steps)
-            for finder in finders.values():  # so that its answers are chances again
-                bias = finder.get_parameter("exit.bias")
-                bias.data -= torch.tensor(TYPICAL_WEIGHTS).log().to(bias)
-            trained |= {"tracker": finders["apg"], "checker": finders["checker"]}
-        if part != "apg":
-            trained["tick-reconstructor"] = train_tick_reconstructor(data, run, imaging_steps or _TICK_STEPS)
-        if part == "all" and RANK == 0:
-            _export(manifest, trained, base, run, _TRACKER_DATA)
+            _export(manifest, dict(trained.items()), run, target.data)

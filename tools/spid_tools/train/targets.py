@@ -16,6 +16,7 @@ from spid_tools.train.photos import Source, label_faces, working_copies
 _LARGE_FACE = 45
 _MOST_TILT = 45  # degrees, of a plate or a user's target
 _MOST_LABELS, _LONGEST_LABEL = 64, 200  # that a manifest holds
+_THRESHOLDS = Thresholds(hold=(0.3, 0.2, 0.2, 0.2, 0.2), fill=0.8, late=0.5)
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Target:
     labels: list[str]  # for the manifest's `targets`
     sources: Callable[[], list[Source]]
     samples: float  # the most samples across one that the APG is taught to allow
-    thresholds: Thresholds
-    steps: int
     data: str  # for the model card
+    thresholds: Thresholds = _THRESHOLDS
+    steps: int = 600
 
 
 def _without_targets(paths: Sequence[Path]) -> list[Photo]:
@@ -36,7 +37,7 @@ def _without_targets(paths: Sequence[Path]) -> list[Photo]:
 
 
 def faces(data: DataFolder, work: Path) -> Target:
-    """Faces of every size, and scenes without any."""
+    """For the paper's method: upright faces of every size, and scenes without any."""
 
     def sources() -> list[Source]:
         crowds, scenes, labels = data.wider()[0], data.scenes()[0], work / "faces.json"
@@ -53,12 +54,11 @@ def faces(data: DataFolder, work: Path) -> Target:
         ]
         return [source if source.photos else replace(source, share=0) for source in found]
 
-    thresholds = Thresholds(hold=(0.15, 0.08, 0.07, 0.13, 0.13), fill=0.9, late=0.8, blur=0.1, core=0.6, rim=12)
     credit = (
         "WIDER FACE, CelebA, FairFace, BSDS500, Urban100 and PASCAL VOC. Most of these allow non-commercial research "
         "only, and so does this bundle. Face boxes outside WIDER FACE are model-labelled."
     )
-    return Target("face", ["face"], sources, FACE_SAMPLES, thresholds, 14_000, credit)
+    return Target("face", ["face"], sources, FACE_SAMPLES, credit)
 
 
 def plates(data: DataFolder) -> Target:
@@ -80,7 +80,7 @@ def plates(data: DataFolder) -> Target:
         "Open LPR and dashcam plates, with BSDS500, Urban100 and CelebA as scenes without any. Some of these allow "
         "non-commercial research only, and so does this bundle."
     )
-    return Target("plate", ["plate"], sources, 12, thresholds, 1200, credit)
+    return Target("plate", ["plate"], sources, 12, credit, thresholds, 1200)
 
 
 def custom(photos: Sequence[Photo], samples: float, work: Path) -> Target:
@@ -92,7 +92,6 @@ def custom(photos: Sequence[Photo], samples: float, work: Path) -> Target:
         found = Source(having, 0.45, (32, 220)), Source(having, 0.1), Source(copies, 0.45)
         return [replace(source, tilt=_MOST_TILT) for source in found]
 
-    thresholds = Thresholds(hold=(0.3, 0.2, 0.2, 0.2, 0.2), fill=0.8, late=0.5)
     labels = {label.casefold()[:_LONGEST_LABEL] for photo in photos for label in photo.labels if label}
     if samples > FACE_SAMPLES:  # so that its frames do not count as anonymized
         labels = {f"face beyond {samples:g} samples" if label == "face" else label for label in labels}
@@ -103,7 +102,5 @@ def custom(photos: Sequence[Photo], samples: float, work: Path) -> Target:
         sorted(labels)[:_MOST_LABELS],
         sources,
         samples,
-        thresholds,
-        600,
         f"{len(photos)} photos of the trainer's own.",
     )

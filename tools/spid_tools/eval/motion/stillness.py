@@ -1,5 +1,6 @@
 """The studies of ticks in which little moves: how soon a room is sharp, and what becomes of someone who keeps still."""
 
+from collections import defaultdict
 from contextlib import closing
 from itertools import pairwise
 
@@ -81,14 +82,15 @@ def sitting(evaluation: Evaluation) -> Findings:
         body = np.atleast_3d(truth != room).any(axis=-1) & ~inside(truth, with_rims(face[None]))
         offline.show_scene(_Arrival(person, turns, config.colour, config.geometry))
         *_, frame = offline.camera.watch(seconds=_ARRIVAL_S)
-        record, masked, scores = PitchRecord(offline.simulator), [], []
+        record, scores, masked = PitchRecord(offline.simulator), [], defaultdict(list)
         for frame in progress(offline.camera.watch(seconds=_SITTING_S), f"Watching someone who is {name}"):
             record.end_frame()
-            masked.append(np.rot90(frame.mask, -turns)[features_of(face)].mean())
+            when = "_in_the_first_second" * (frame.header["scene_time_s"] < _ARRIVAL_S + 1)
+            masked[f"face_masked_least{when}"].append(np.rot90(frame.mask, -turns)[features_of(face)].mean())
             scores.append(psnr_within(np.rot90(frame.image, -turns), truth, body))
         finest = np.where(record.pitches() == 0, NO_LIGHT, record.pitches()).min(axis=0)
         figures = {
-            "face_masked_least": min(masked),
+            **{figure: min(shares) for figure, shares in masked.items()},
             "samples_across_face": samples_across(face, np.rot90(finest, -turns)),
             "db_on_body_least": min(scores),
             "db_on_body_mean": float(np.mean(scores)),

@@ -1,4 +1,4 @@
-"""The tracker's views, its network and its recipe, on a tiny data folder."""
+"""The views, the APG and the recipe of `face`, on a tiny data folder."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ from echoed import Echoed
 from helpers import ASTRONAUT, COFFEE, ROCKET, needs_extras, offline_camera
 from PIL import Image, ImageDraw
 
+from spid.bundles.loading import bundle_folder, read_manifest
 from spid.bundles.manifests import Signature
 from spid.bundles.runtime import open_session
 from spid.core.geometry import SQUARE, Geometry
@@ -96,12 +97,12 @@ def test_the_answer_does_not_depend_on_the_light():
     from spid_tools.train.apg import Apg
 
     torch.manual_seed(0)
-    tracker, picture, levels = Apg(has_context=True).eval(), torch.rand(1, 3, 64, 160), torch.full((1, 1, 16, 40), 4.0)
+    apg, picture, levels = Apg(has_context=True).eval(), torch.rand(1, 3, 64, 160), torch.full((1, 1, 16, 40), 4.0)
     levels[..., :4, :4] = -1
 
     def answer(estimate):
         estimate[..., :16, :16] = 0.45  # as for cells that get no light
-        return tracker(estimate, levels, torch.zeros(1, 4, 16, 40))
+        return apg(estimate, levels, torch.zeros(1, 4, 16, 40))
 
     same, other = ((answer(estimate) - answer(picture)).abs().max() for estimate in (picture / 20, picture.flip(3)))
     assert same < other / 20
@@ -146,26 +147,28 @@ def test_replays_are_recent_looks_with_their_own_labels_and_most_are_mirrored(mo
         assert (batch["labels"].diff().flatten() < 0).tolist() == [False] * 4 + [True] * 4
 
 
-def test_the_recipe_adds_networks_that_ticks_use_and_photos_do_not(tmp_path, labelled, mocker):
+def test_the_recipe_gives_the_shipped_bundles_networks_and_thresholds(tmp_path, labelled, mocker):
     from spid.cli.training import train
     from spid.sim.scenes import open_scene
 
-    mocker.patch("spid_tools.train.ladder_recipe._TRACKER_BATCH", 4)
+    mocker.patch("spid_tools.train.ladder_recipe._FACE_BATCH", 4)
     mocker.patch("spid_tools.train.episodes._POOL", 8)
     for network in ("resnet.Trunk", "apg.Checker"):
         mocker.patch(f"spid_tools.train.{network}.load_backbone")
-    train(tmp_path / "mine", labelled.root, "face-tracker", work=tmp_path, apg_steps=6, imaging_steps=2)
-    assert "--recipe face-tracker --apg-steps 6" in (tmp_path / "mine/README.md").read_text()
-    with offline_camera(str(tmp_path / "mine"), rate=0.1) as offline:
+    train(tmp_path / "mine", labelled.root, work=tmp_path, apg_steps=6, imaging_steps=2)
+    assert "--recipe face --apg-steps 6" in (tmp_path / "mine/README.md").read_text()
+    mine, shipped = (read_manifest(own) for own in (tmp_path / "mine", bundle_folder("face")))
+    assert mine.model_copy(update={"name": "face", "networks": shipped.networks}) == shipped
+    assert not {entry.sha256 for entry in mine.networks.values()} & {own.sha256 for own in shipped.networks.values()}
+    with offline_camera(str(tmp_path / "mine"), rate=0.1, colour=True) as offline:
         bundle = offline.camera.bundle
-        for_ticks = bundle.trackers[0], bundle.networks["tick-reconstructor"]
-        offline.show_scene(open_scene(ASTRONAUT, colour=False))
-        assert offline.take().mask[40:80, 100:128].all()
-        assert bundle.checkers[0].busy_s > 0
-        assert not any(network.busy_s for network in for_ticks)
-        offline.show_scene(demo_scene(colour=False))
+        offline.show_scene(open_scene(ASTRONAUT, colour=True))
+        assert offline.take().image.shape == (256, 256, 3)
+        assert [network.busy_s for network in bundle.every_network].count(0) == 1
+        assert not bundle.networks["tick-reconstructor"].busy_s
+        offline.show_scene(demo_scene(colour=True))
         assert offline.take().header["anonymized"]
-        assert all(network.busy_s for network in for_ticks)
-    session = open_session((tmp_path / "mine/tracker.onnx").read_bytes(), "cpu", 1)
+        assert bundle.networks["tick-reconstructor"].busy_s
+    session = open_session((tmp_path / "mine/apg.onnx").read_bytes(), "cpu", 1)
     shapes = {"estimate": (1, 3, 176, 320), "levels": (1, 1, 44, 80), "context": (1, 4, 44, 80)}
     assert session.run(None, {name: np.ones(s, np.float32) for name, s in shapes.items()})[0].shape == (1, 5, 44, 80)
