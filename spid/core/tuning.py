@@ -110,6 +110,7 @@ class Tuning:
         "A large face's rim tells who it is too.",
     )
     stray_cells: int = _tuned(2, "cells", "So few that change around a target are noise, or a move that has ended.")
+    least_box: float = _tuned(1.99, "cells", "One row of cells is a bar over the eyes, and leaves a face to be seen.")
     speed_margin: float = _tuned(0.15, "share of a frame's step", "How far off the next place may be.")
     lag: float = _tuned(0.35, "frames", "Half of how far a sighting can be behind, for parts of a picture are older.")
     guard_cells: int = _tuned(1, "cells", "Around a moving target, nothing is measured more finely than it may be.")

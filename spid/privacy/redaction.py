@@ -16,7 +16,7 @@ from spid.core.geometry import CELL, Geometry, as_image, enlarge, patch_at, shri
 from spid.core.tuning import TUNING
 from spid.privacy.limits import Outcome
 
-FILL, SILHOUETTE = 128, 70
+FILL, SILHOUETTE = 128, 45
 
 
 @dataclass(frozen=True)

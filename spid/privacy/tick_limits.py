@@ -121,7 +121,10 @@ class TickLimits(Limits):
         doubtful = targets.doubtful(picture.levels) | (beside & ~background.showing)
         blurred = scene.blurred | (doubtful & self._finder.ticks)
         filled = targets.filled | scene.filled | scene.late | ~usable
-        filled |= cell_list(scene.tracks.covered if self._finder.ticks else scene.tracks.spent)
+        if self._finder.ticks:
+            filled |= cell_list(scene.tracks.boxes) | (cell_list(scene.tracks.covered) & ~background.showing)
+        else:
+            filled |= cell_list(scene.tracks.spent)
         background.store(~held & ~blurred & ~geometry.around(filled, TUNING.guard_cells))
         picture.settle()
         late = bool((new & targets.found_late(picture.levels)).any())

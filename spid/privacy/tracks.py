@@ -105,7 +105,7 @@ class Track:
         """The map of its box, so many frames `ahead`, in whole squares of `pool` cells."""
         halves = (self.size * (0.5 + TUNING.box_growth[self.level]) + margin).tolist()
         spans = (
-            _span(centre, max(half, pool * 0.75), pool)
+            _span(centre, max(half, pool * 0.75, TUNING.least_box / 2), pool)
             for centre, half in zip((self.centre + ahead * self.velocity).tolist(), halves, strict=True)
         )
         (cells := np.zeros(grid, bool))[*spans] = True
@@ -192,6 +192,11 @@ class Tracks:
     def covered(self) -> Bools:
         """Where the targets were in the last frame."""
         return self._kept | self._union(track.cover(self._grid) for track in self._tracks if not track.is_lost)
+
+    @property
+    def boxes(self) -> Bools:
+        """The same, without the margins for where else they may have been."""
+        return self._union(track.cells(self._grid) for track in self._tracks if not track.is_lost)
 
     @property
     def rims(self) -> Bools:

@@ -153,4 +153,4 @@ def test_a_silhouette_is_an_oval_that_depends_on_nothing_under_it_or_in_a_zone(s
     if side == CELL:
         y, x = np.indices(VIEW.shape) + 0.5
         ovals = (np.hypot(y - 48, x - 48) <= 0.9 * 16) | (np.hypot(y - 8, x - 104) <= 0.9 * 8)
-        assert (np.atleast_3d(first) == np.select([ovals, pixels_of(zone)], [70, 128], 204)[..., None]).all()
+        assert (np.atleast_3d(first) == np.select([ovals, pixels_of(zone)], [45, 128], 204)[..., None]).all()

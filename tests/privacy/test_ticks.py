@@ -157,9 +157,10 @@ def test_limits_under_the_means_bind_whole_pools_and_nothing_else(seed):
         assert got.tolist() == expected
 
 
-@pytest.mark.parametrize("level", [3, 4])
-def test_what_plays_with_the_look_waits_for_the_witness_if_a_dark_face_needs_the_mask(mocker, level):
+@pytest.mark.parametrize("safe", [3, 2])
+def test_what_plays_with_the_look_waits_for_the_witness_if_a_dark_face_needs_the_mask(mocker, safe):
     rig = tracked(level=3, side=8, x=56, y=56)
+    rig.safe[under(56, 56, 8, 8)] = safe
     for number in range(8):  # something moves beside the face's block
         (pixels := with_thing(56, 56, 8, 24))[32:40, 16:24] = 120 + 15 * (number % 2)
         rig.tick(pixels)
@@ -167,10 +168,10 @@ def test_what_plays_with_the_look_waits_for_the_witness_if_a_dark_face_needs_the
 
     def policy(access):
         assert not access.measured.usable[5].all()
-        access.look(order(cells(5) & access.measured.usable, level))
+        access.look(order(cells(5) & access.measured.usable, 3))
 
     rig.expose(policy, tick=True)
-    assert np.array_equal(~start.call_args_list[0].args[-1], (np.arange(12) == 5) & (level > 3))
+    assert np.array_equal(~start.call_args_list[0].args[-1], (np.arange(12) == 5) & (safe < 3))
 
 
 def test_a_proof_that_is_due_lights_no_dark_track():
@@ -179,7 +180,7 @@ def test_a_proof_that_is_due_lights_no_dark_track():
     assert not visit(rig, 40, 32)[1].any()
 
 
-@pytest.mark.parametrize(("tick", "grey"), [(False, 128), (True, 70)])
+@pytest.mark.parametrize(("tick", "grey"), [(False, 128), (True, 45)])
 def test_only_a_video_draws_a_target_as_a_silhouette_and_a_zone_stays_flat(tick, grey):
     rig = SmallRig(zones=[(0, 0, 16, 16)])
     rig.safe[5] = 2
