@@ -112,7 +112,12 @@ class Track:
         return cells
 
     def cover(self, grid: tuple[int, int]) -> Bools:
-        """The cells that it may have been on in the last frame. A sighting lags, and a miss leaves more doubt."""
+        """The cells that it may have been on in the last frame. A sighting lags, and a miss leaves more doubt.
+
+        One for which the cells' means are safe needs no margin: its wide rim shows no more than those.
+        """
+        if self.level == MEANS:
+            return self.cells(grid)
         return self.cells(grid, TUNING.lag * np.abs(self.velocity) + TUNING.guard_cells * (self.misses > 0), TUNING.lag)
 
     def rim(self, grid: tuple[int, int]) -> Bools:

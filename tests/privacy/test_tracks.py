@@ -85,7 +85,8 @@ def test_the_fill_reaches_back_over_the_last_step_and_the_darkness_goes_ahead():
     assert box(moving.cover(GRID)) == (6, 8, 10, 15)
     assert box(moving.darkness(GRID)) == (6, 11, 10, 17)
     assert box(moving.rim(GRID)) == (5, 7, 11, 21)
-    assert box(track(3, misses=1).cover(GRID)) == (5, 7, 11, 13)
+    assert box(track(3, misses=1).cover(GRID)) == box(track(2, misses=1).cover(GRID)) == (5, 7, 11, 13)
+    assert box(track(1, misses=1).cover(GRID)) == (4, 6, 12, 14)
 
 
 def test_the_largest_targets_are_dark_in_whole_quadrants():
