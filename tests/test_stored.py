@@ -43,7 +43,7 @@ def test_a_configuration_calibration_and_bundle_give_the_frame_that_they_gave(tm
 def test_a_ladder_manifest_keeps_every_threshold_and_takes_its_name_for_its_target():
     stored = json.loads((RELEASE / "ladder/manifest.json").read_text())["thresholds"]
     stored["blur"] = stored.pop("veil")
-    assert read_manifest(RELEASE / "ladder").thresholds.model_dump(mode="json") == stored
+    assert read_manifest(RELEASE / "ladder").thresholds.model_dump(mode="json", exclude_none=True) == stored
     with offline_camera(str(RELEASE / "ladder"), rate=0.02) as rig:
         header = rig.take().header
     assert (header["targets"], header["anonymized"]) == (["stand-in"], False)

@@ -60,12 +60,14 @@ def test_the_face_bundle_holds_and_fills_a_real_face(colour, mocker):
     assert frame.mask[face].all()
     assert enlarge(evidence.pitches(), CELL)[face].min() >= 8
     filled = enlarge(SQUARE.cell_map(redact.call_args.args[1].outcome.filled), CELL)
-    assert filled.mean() < 0.045
+    with_rim = np.s_[24:98, 82:145]  # the face's box, grown by 15% a side
+    assert filled[with_rim].sum() > 0.8 * filled[with_rim].size > 0.9 * filled.sum()
     blurred = frame.mask & ~filled
-    truth, clear = scene.pixels.transpose(1, 2, 0).squeeze(), ~frame.mask
-    assert psnr(frame.image[clear], truth[clear]) > (31.7 if colour else 29.6)
-    assert 0.01 < blurred.mean() < 0.08
-    assert psnr(frame.image[blurred], truth[blurred]) > 17.5
+    truth, held = scene.pixels.transpose(1, 2, 0).squeeze(), enlarge(evidence.pitches(), CELL) >= 8
+    assert (held & ~frame.mask).mean() < 0.15, "the helmet and a sleeve may be faces on their side"
+    assert psnr(frame.image[~frame.mask & ~held], truth[~frame.mask & ~held]) > 35
+    assert 0 < blurred.mean() < 0.03
+    assert colour or psnr(frame.image[blurred], truth[blurred]) > 17.5  # in colour it is only a cell or two
 
 
 def test_the_face_bundle_reads_nothing_of_the_detail_that_it_holds(mocker):

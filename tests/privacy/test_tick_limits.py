@@ -362,3 +362,10 @@ def test_a_dark_track_is_deserted_only_where_the_room_shows_around_it(showing):
     scene.picture.usable, scene.background.showing = ~at(*HERE), ALL & showing
     scene.follow(saying(np.where(at(*HERE), 3, 5), 99), ALL, live=True)
     assert track.misses == showing
+
+
+def test_a_tracks_margin_is_filled_except_where_it_shows_the_room():
+    scene = room()
+    scene.tracks._tracks = [Track(np.array([13.5, 13.5]), np.array([2.5, 2.5]), np.array([0, 0, 0, 1, 1.0]))]
+    scene.background.wipe(strange := at(11, 13) | at(5, 5))
+    assert np.array_equal(tick(scene).finish().filled, at(*HERE, 1) | (strange & at(*HERE, 2)))

@@ -164,7 +164,7 @@ def test_the_recipe_gives_the_shipped_bundles_networks_and_thresholds(tmp_path, 
         bundle = offline.camera.bundle
         offline.show_scene(open_scene(ASTRONAUT, colour=True))
         assert offline.take().image.shape == (256, 256, 3)
-        assert [network.busy_s for network in bundle.every_network].count(0) == 1
+        assert bundle.checkers[0].busy_s > 0
         assert not bundle.networks["tick-reconstructor"].busy_s
         offline.show_scene(demo_scene(colour=True))
         assert offline.take().header["anonymized"]

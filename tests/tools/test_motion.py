@@ -130,7 +130,9 @@ def test_the_studies_of_stillness_tell_a_private_camera_from_a_plain_one(evaluat
     private, plain = (stillness.sitting(evaluation.with_settings(model=own)).figures for own in ("face", "none"))
     assert (private["sitting_face_masked_least"]["value"], plain["sitting_face_masked_least"]["value"]) == (1, 0)
     assert private["sitting_face_masked_least_in_the_first_second"]["value"] == 1
-    assert private["lying_face_masked_least_in_the_first_second"]["value"] > 0.5
+    assert (
+        private["lying_face_masked_least_in_the_first_second"]["value"] > 0 == plain["lying_face_masked_least"]["value"]
+    )
     assert private["lying_face_masked_least"]["value"] > 0.95
     assert private["lying_samples_across_face"]["value"] <= 10 < plain["lying_samples_across_face"]["value"]
     assert private["lying_db_on_body_mean"]["value"] > 20

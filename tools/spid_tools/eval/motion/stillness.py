@@ -85,7 +85,7 @@ def sitting(evaluation: Evaluation) -> Findings:
         record, scores, masked = PitchRecord(offline.simulator), [], defaultdict(list)
         for frame in progress(offline.camera.watch(seconds=_SITTING_S), f"Watching someone who is {name}"):
             record.end_frame()
-            when = "_in_the_first_second" * (frame.header["scene_time_s"] < _ARRIVAL_S + 1)
+            when = "_in_the_first_second" if frame.header["scene_time_s"] < _ARRIVAL_S + 1 else ""
             masked[f"face_masked_least{when}"].append(np.rot90(frame.mask, -turns)[features_of(face)].mean())
             scores.append(psnr_within(np.rot90(frame.image, -turns), truth, body))
         finest = np.where(record.pitches() == 0, NO_LIGHT, record.pitches()).min(axis=0)
