@@ -79,11 +79,12 @@ def _passed(levels: Ints) -> Bools:
 def _hold(geometry: Geometry, odds: Floats, thresholds: Thresholds) -> Floats:
     # Beside a sure, large target, doubt means only that its edge is uncertain. Its middle needs no further look.
     sure = _over(odds[..., LARGE], TUNING.sure_target) > 1
-    rim, halo = (geometry.around(sure, cells)[..., None] for cells in (TUNING.rim_cells, TUNING.halo_cells))
+    rim = geometry.around(sure, TUNING.rim_cells)
     core = _over(odds[..., LARGE], thresholds.core).reshape(-1, 4, 4).min(axis=-1).repeat(4, axis=-1)
-    hold = _over(odds, thresholds.hold)
-    hold = np.where(rim, hold / np.float32(thresholds.rim), hold)
-    hold = np.where(halo, np.minimum(hold, _over(odds, thresholds.halo)), hold) if thresholds.halo else hold
+    hold = _over(odds, thresholds.hold) / np.where(rim, np.float32(thresholds.rim), 1)[..., None]
+    if thresholds.halo:
+        halo = geometry.around(sure, TUNING.halo_cells)[..., None]
+        hold = np.where(halo, np.minimum(hold, _over(odds, thresholds.halo)), hold)
     highest: Floats = np.maximum(hold, core[..., None])
     return np.maximum.accumulate(highest, axis=-1)
 
