@@ -76,7 +76,8 @@ def _passed(levels: Ints) -> Bools:
     return levels[..., None] > np.arange(FINEST_LEVEL)
 
 
-def _hold(geometry: Geometry, odds: Floats, thresholds: Thresholds) -> Floats:
+def _hold(geometry: Geometry, answer: Answer) -> Floats:
+    odds, thresholds = answer.odds, answer.thresholds
     # Beside a sure, large target, doubt means only that its edge is uncertain. Its middle needs no further look.
     sure = _over(odds[..., LARGE], TUNING.sure_target) > 1
     rim = geometry.around(sure, TUNING.rim_cells)
@@ -86,6 +87,8 @@ def _hold(geometry: Geometry, odds: Floats, thresholds: Thresholds) -> Floats:
         halo = geometry.around(sure, TUNING.halo_cells)[..., None]
         hold = np.where(halo, np.minimum(hold, _over(odds, thresholds.halo)), hold)
     highest: Floats = np.maximum(hold, core[..., None])
+    # A rim that will be filled needs no detail. Its hair would take a fifth of a portrait's patterns.
+    highest[_boxed(geometry, answer), MEANS] += 1
     return np.maximum.accumulate(highest, axis=-1)
 
 
@@ -135,7 +138,7 @@ class TargetMap:
     @cached_property
     def hold(self) -> Floats:
         """1 or more where a level may not be shown."""
-        return self._highest(lambda answer: _hold(self.geometry, answer.odds, answer.thresholds), self.cautions)
+        return self._highest(lambda answer: _hold(self.geometry, answer), self.cautions)
 
     @property
     def safe_levels(self) -> Ints:
@@ -191,9 +194,8 @@ class Finder:
             thresholds = manifest.tracking if self.ticks and manifest.tracking else manifest.thresholds
             answers.append(Answer(odds, odds, thresholds))
             if new_scene and self.ticks and manifest.first_hold:
-                cautions.append(
-                    Answer(odds, odds, manifest.thresholds.model_copy(update={"hold": manifest.first_hold}))
-                )
+                first = manifest.thresholds.model_copy(update={"hold": manifest.first_hold, "box": None})
+                cautions.append(Answer(odds, odds, first))
         self.clock.charge_decision()
         return TargetMap(self.geometry, answers, cautions)
 
