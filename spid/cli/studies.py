@@ -43,6 +43,7 @@ class Study(StrEnum):
     SET11 = "set11"
     FAIRNESS = "fairness"
     PLATES = "plates"
+    HARD_PLATES = "hard-plates"
     DETECTION = "detection"
     BASELINES = "baselines"
     SECOND_JUDGE = "second-judge"

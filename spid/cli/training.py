@@ -101,6 +101,8 @@ def train(
     is_task = images or recipe in _TASKS
     if not is_task and (method != Method.FREE_FORM or task_steps):
         raise InputError(f"--method and --task-steps are for a task; add --images, or --recipe {Recipe.SMILE}")
+    if part == Part.IMAGING and (recipe != Recipe.FACE or not data):
+        raise InputError("only --recipe face trains imaging networks; leave out --part imaging")
     _check_name(out)
     with needs_extras():
         from spid_tools.annotations import read_boxes

@@ -16,6 +16,7 @@ from spid_tools.eval.evaluation import Arrays, Evaluation, Findings
 from spid_tools.eval.exposure import EXPOSED, Sight, counted, crowds, left_visible
 from spid_tools.eval.scores import inside, samples_across, share
 
+DARK = 0.02, 0.1  # shares of the light
 _LEAST_WIDTH = 24
 _TICKS_S = 3
 _HEAD, _SHOULDERS = np.array([-0.3, -0.4, 0.3, 0.2]), np.array([-1, 1, 1, 1.3])  # in sizes of a face, from its box
@@ -47,7 +48,7 @@ def _turned(crop: Crop, rng: np.random.Generator) -> Hardship:
 
 
 def _dark(crop: Crop, rng: np.random.Generator) -> Hardship:
-    return Hardship(rng.uniform(0.02, 0.1))
+    return Hardship(rng.uniform(*DARK))
 
 
 def _backlit(crop: Crop, rng: np.random.Generator) -> Hardship:

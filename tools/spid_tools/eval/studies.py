@@ -51,6 +51,7 @@ STUDIES: dict[str, Callable[[Evaluation], Findings]] = {
     "set11": quality.set11,
     "fairness": exposure.fairness,
     "plates": plates.plates,
+    "hard-plates": plates.hard_plates,
     "detection": detection.detection,
     "baselines": baselines.baselines,
     "second-judge": learners.second_judge,

@@ -130,9 +130,8 @@ def train_target(target: Target, run: Run, part: str, steps: int | None) -> None
         tick_reconstructor=True,
     )
     with run.working(writes=part == "all"):
-        if part != "imaging":
-            make = partial(target_climb, target.sources(), target.samples, run.geometry)
-            checkpoint = run.work / f"finders-{target.name}.pt"
-            trained = train_finders(manifest.signatures, make, checkpoint, _TARGET_BATCH, run, steps or target.steps)
+        make = partial(target_climb, target.sources(), target.samples, run.geometry)
+        checkpoint = run.work / f"finders-{target.name}.pt"
+        trained = train_finders(manifest.signatures, make, checkpoint, _TARGET_BATCH, run, steps or target.steps)
         if part == "all" and RANK == 0:
             _export(manifest, dict(trained.items()), run, target.data)

@@ -14,7 +14,7 @@ from spid_tools.train.face_lesson import FACE_SAMPLES
 from spid_tools.train.photos import Source, label_faces, working_copies
 
 _LARGE_FACE = 45
-_MOST_TILT = 45  # degrees, of a plate or a user's target
+MOST_TILT = 45  # degrees, of a plate or a user's target
 _MOST_LABELS, _LONGEST_LABEL = 64, 200  # that a manifest holds
 _THRESHOLDS = Thresholds(hold=(0.3, 0.2, 0.2, 0.2, 0.2), fill=0.8, late=0.5)
 
@@ -73,9 +73,9 @@ def plates(data: DataFolder) -> Target:
             Source(_without_targets(scenes), 0.15),
             Source(_without_targets(data.celeba()[0]), 0.05),
         ]
-        return [replace(source, tilt=_MOST_TILT) for source in found]
+        return [replace(source, tilt=MOST_TILT) for source in found]
 
-    thresholds = Thresholds(hold=(0.3, 0.2, 0.06, 0.03, 0.03), fill=0.6, late=0.2)
+    thresholds = Thresholds(hold=(0.2, 0.1, 0.03, 0.015, 0.015), fill=0.6, late=0.15)
     credit = (
         "Open LPR and dashcam plates, with BSDS500, Urban100 and CelebA as scenes without any. Some of these allow "
         "non-commercial research only, and so does this bundle."
@@ -90,7 +90,7 @@ def custom(photos: Sequence[Photo], samples: float, work: Path) -> Target:
         copies = working_copies(photos, work / "photos")
         having = [photo for photo in copies if len(photo.boxes)]
         found = Source(having, 0.45, (32, 220)), Source(having, 0.1), Source(copies, 0.45)
-        return [replace(source, tilt=_MOST_TILT) for source in found]
+        return [replace(source, tilt=MOST_TILT) for source in found]
 
     labels = {label.casefold()[:_LONGEST_LABEL] for photo in photos for label in photo.labels if label}
     if samples > FACE_SAMPLES:  # so that its frames do not count as anonymized
