@@ -147,7 +147,10 @@ class Colourist(nn.Module):
         self.net = Unrolled(channels=2, guides=_PATCH**2, width=32, steps=1)
 
     def forward(self, coefficients: Tensor, noise: Tensor, luma: Tensor) -> Tensor:
-        guide = functional.pixel_unshuffle(2 * luma - 1, _PATCH)
+        # As `pixel_unshuffle`, whose export would fix the frame's shape.
+        unshuffle = torch.eye(_PATCH**2, device=luma.device).reshape(-1, 1, _PATCH, _PATCH)
+        with torch.autocast(luma.device.type, enabled=False):
+            guide = functional.conv2d(2 * luma - 1, unshuffle, stride=_PATCH)
         red, blue = self.net(coefficients, noise, [guide]).chunk(2, 1)
         green = -(float(LUMA[0]) * red + float(LUMA[2]) * blue) / float(LUMA[1])
         return luma + torch.cat([red, green, blue], 1)
