@@ -34,10 +34,12 @@ class SmallConfig(Config):
     def geometry(self):
         return VIEW
 
+    _zones_view = geometry
+
 
 def small_config(zones=(), **settings):
     privacy = {"zones": [{"box": box} for box in zones]} | settings.pop("privacy", {})
-    return SmallConfig.model_validate({"size": 96, "rate": 1, "rig": "ideal", "privacy": privacy} | settings)
+    return SmallConfig.model_validate({"rate": 1, "rig": "ideal", "privacy": privacy} | settings)
 
 
 def cells(block, chosen=slice(None)):

@@ -12,6 +12,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
+from spid.core.config import DmdFormat
 from spid.core.errors import CaptureError, Cause, SpidError
 
 
@@ -89,8 +90,14 @@ class Proj(IntEnum):
     PROJ_STATE = 2400
 
 
+DMD_TYPES: dict[int, DmdFormat] = {
+    **dict.fromkeys((1, 4, 5, 6), "xga"),
+    **dict.fromkeys((3, 10, 11), "1080p"),
+    **dict.fromkeys((8, 9), "wqxga"),
+}
+"""The format of each `DEV_DMDTYPE` that spid supports."""
+NO_DMD, OLD_CONTROLLER = 255, 254
 DEFAULT = 0
-XGA_07A = 4
 LEVEL_HIGH = 2006
 USB_RESET = 2
 DMD_RESUME = 0

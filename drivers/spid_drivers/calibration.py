@@ -26,9 +26,12 @@ class CalibrationError(InputError):
 
 
 def flat_terms(geometry: Geometry) -> Floats:
-    """`[term, y, x]`: the polynomials, up to degree 4, of which a flat field is a sum."""
-    down, across = geometry.axes()
-    return np.stack([np.outer(down**y, across**x) for y, x in _POWERS])
+    """`[term, y, x]`: the polynomials, up to degree 4, of which a flat field is a sum.
+
+    They belong to the mirrors, so a calibration holds however the picture is turned.
+    """
+    down, across = geometry.unturned.axes()
+    return geometry.turn(np.stack([np.outer(down**y, across**x) for y, x in _POWERS]))
 
 
 class Pace(Strict):
@@ -104,6 +107,7 @@ class Calibration(Strict):
     detectors: Annotated[list[Detector], Field(min_length=1, max_length=3)]
     reference: Reference | None
     ticks: Ticks | None = None
+    pixels: tuple[int, int] = SQUARE.shape  # down and across the mirrors that the flat fields span
     _file: Path | None = PrivateAttr(None)
 
     @model_validator(mode="after")

@@ -36,6 +36,8 @@ def load_calibration(config: Config, simulated: bool) -> Calibration:
     reference = calibration.reference and calibration.reference.input
     if (tuple(d.input for d in calibration.detectors), reference) != (config.detectors, config.daq.reference):
         raise calibration.refusal("it was measured with other inputs or another colour mode")
+    if calibration.pixels != config.geometry.unturned.shape:
+        raise calibration.refusal("it was measured with another view.shape or DMD")
     if problem := implausibility(calibration, config):
         raise calibration.refusal(problem)
     return calibration

@@ -105,7 +105,11 @@ class Calibrator:
             for n, name in enumerate(self._config.detectors)
         ]
         calibration = Calibration(
-            simulated=self._devices.simulated, timing=timing, detectors=detectors, reference=self._reference
+            simulated=self._devices.simulated,
+            timing=timing,
+            detectors=detectors,
+            reference=self._reference,
+            pixels=self._devices.geometry.unturned.shape,
         )
         if problem := implausibility(calibration, self._config):  # its file would be refused
             raise InputError(f"the calibration came out implausible ({problem}); check the light and the gains")

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from spid.core.arrays import Bools
 from spid.core.clock import Clock
-from spid.core.config import Config
+from spid.core.config import Config, with_options
 from spid.core.geometry import cell_list
 from spid.core.rig import Library
 from spid.sensing.sampling import SoftOptics
 from spid_drivers.alp import load_library
 from spid_drivers.calibration import Calibration, Timing
 from spid_drivers.daq import Daq
-from spid_drivers.dmd import Dmd
+from spid_drivers.dmd import Dmd, ask_format
 from spid_drivers.layout import Layout
 from spid_drivers.remote import remote_options
 from spid_drivers.response import Response
@@ -36,6 +36,11 @@ class Vendors:
     def real(cls, config: Config) -> Vendors:
         """The vendors' own libraries."""
         return cls(load_library(config.dmd.library), remote_options(config.daq.remote), Clock(), False)
+
+
+def with_dmd_format(config: Config, alp: object) -> Config:
+    """The configuration for the DMD that is attached, unless it names a format."""
+    return config if config.dmd.format else with_options(config, dmd={"format": ask_format(alp, config.dmd.serial)})
 
 
 def make_daq(config: Config, options: object) -> Daq:

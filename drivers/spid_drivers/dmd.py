@@ -1,4 +1,4 @@
-"""The driver for a ViALUX V-7001: resident patterns, the hardware mask and the look-up table."""
+"""The driver for a ViALUX ALP-4.3 board: resident patterns, the hardware mask and the look-up table."""
 
 import ctypes
 from collections.abc import Callable, Iterable, Iterator
@@ -10,8 +10,9 @@ import structlog
 
 from spid.core.arrays import Bools, Bytes, Ints
 from spid.core.clock import Clock
-from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import CELL, MIRRORS, enlarge
+from spid.core.config import DmdFormat
+from spid.core.errors import CaptureError, Cause, InputError
+from spid.core.geometry import MASK_STEP
 from spid.core.rig import Run
 from spid_drivers import alp
 from spid_drivers.alp import Alp, AlpError, Dev, DmdMask16K, FlutWrite, Proj, Seq, Status
@@ -20,8 +21,7 @@ from spid_drivers.layout import STRIP, Layout
 
 SEGMENTS_IN_FLIGHT = 2  # one half of the look-up table plays while the other is written
 _SEGMENT = 1024
-_MASK_BLOCK = 8
-_MASK_SELECT = _MASK_BLOCK << 16 | _MASK_BLOCK
+_MASK_SELECT = MASK_STEP << 16 | MASK_STEP
 _SENSORS = {
     "ddc_fpga": (Dev.DDC_FPGA_TEMPERATURE, Dev.MAX_DDC_FPGA_TEMPERATURE),
     "apps_fpga": (Dev.APPS_FPGA_TEMPERATURE, Dev.MAX_APPS_FPGA_TEMPERATURE),
@@ -41,6 +41,27 @@ def _tolerating(*statuses: Status) -> Iterator[None]:
     except AlpError as error:
         if error.status not in statuses:
             raise
+
+
+def _format_of(library: Alp, device: int) -> DmdFormat:
+    kind = library.ask("AlpDevInquire", device, Dev.DEV_DMDTYPE)
+    if kind == alp.NO_DMD:
+        raise CaptureError(Cause.DMD, "the board finds no DMD; check its flex cable")
+    if kind == alp.OLD_CONTROLLER:
+        raise InputError("the board's DLPC910 firmware does not support its DMD; ask ViALUX for an update")
+    if kind not in alp.DMD_TYPES:
+        raise InputError(f"the board reports DMD type {kind}; use an XGA, 1080p or WQXGA one")
+    return alp.DMD_TYPES[kind]
+
+
+def ask_format(library: object, serial: int) -> DmdFormat:
+    """Open a board just to see which DMD it has."""
+    device = (calls := Alp(library)).ask("AlpDevAlloc", serial, alp.DEFAULT)
+    try:
+        return _format_of(calls, device)
+    finally:
+        calls.call("AlpDevHalt", device)
+        calls.call("AlpDevFree", device)
 
 
 class Dmd:
@@ -76,9 +97,10 @@ class Dmd:
         self._device = self._alp.ask("AlpDevAlloc", self.serial, alp.DEFAULT)
         self._call("AlpDevHalt")
         self.serial = self._ask("AlpDevInquire", Dev.DEVICE_NUMBER)
-        kind = [self._ask("AlpDevInquire", q) for q in (Dev.DEV_DMDTYPE, Dev.DEV_DISPLAY_WIDTH, Dev.DEV_DISPLAY_HEIGHT)]
-        if kind != [alp.XGA_07A, *self.layout.geometry.dmd[::-1]]:
-            raise CaptureError(Cause.DMD, f"the board reports DMD type {kind[0]}, not a DLP7000; check its flex cable")
+        found, layout = _format_of(self._alp, self._device), self.layout
+        mirrors = tuple(self._ask("AlpDevInquire", q) for q in (Dev.DEV_DISPLAY_HEIGHT, Dev.DEV_DISPLAY_WIDTH))
+        if mirrors != layout.geometry.dmd:
+            raise InputError(f"the board has another DMD than expected, of format {found}; correct dmd.format")
         with _tolerating(Status.PARM_INVALID):  # an old library has no such setting, and this is the default
             self._call("AlpDevControl", Dev.USB_DISCONNECT_BEHAVIOUR, alp.USB_RESET)
         self._call("AlpDevControl", Dev.DEV_DMD_MODE, alp.DMD_RESUME)
@@ -89,14 +111,20 @@ class Dmd:
             raise CaptureError(Cause.DMD, "the board cannot queue sequences; update its library")
         self._limits_c = {name: self._temperature_limit(limit) for name, (_, limit) in _SENSORS.items()}
         self._probe()
-        for bank in self.layout.banks if self.has_mask else []:
-            self._banks.append(sequence := self._allocate(bank.frames))
-            self._upload(sequence, self.layout.contents(bank), on_progress)
-            self._call("AlpSeqControl", sequence, Seq.LINE_INC, STRIP)
-            self._call("AlpSeqControl", sequence, Seq.SCROLL_FROM_ROW, 0)
-            self._call("AlpSeqControl", sequence, Seq.SCROLL_TO_ROW, (bank.frames - 1) * self.layout.geometry.dmd[0])
+        self._check_memory(layout.frames * self.has_mask)
+        for bank in layout.banks if self.has_mask else []:
+            self._banks.append(sequence := self._allocate(layout.frames_for(bank.slots)))
+            self._upload(sequence, layout.contents(bank), on_progress)
+            self._scroll(sequence, STRIP, bank.slots)
             self._call("AlpSeqControl", sequence, Seq.FLUT_MODE, alp.FLUT_18BIT)
             self._call("AlpSeqControl", sequence, Seq.DMD_MASK_SELECT, _MASK_SELECT)
+
+    def _check_memory(self, frames: int) -> None:
+        if frames > (free := self._ask("AlpDevInquire", Dev.AVAIL_MEMORY)):
+            raise InputError(
+                f"the patterns need {frames} frames of the board's memory, which has {free}; "
+                "put the zones' edges on multiples of 32 pixels, or use the square view"
+            )
 
     def _probe(self) -> None:
         """Find out the shortest pattern time, and whether the library has the mask."""
@@ -124,13 +152,8 @@ class Dmd:
         """Open these cells, `[block, cell]`. A write during display would land late, so the board must be idle."""
         self._cells = cells & self.layout.unzoned
         if self.has_mask:
-            geometry = self.layout.geometry
-            inside = enlarge(geometry.cell_map(self._cells), CELL * MIRRORS // _MASK_BLOCK)
-            top, left = (margin // _MASK_BLOCK for margin in geometry.corner)
-            grid = np.zeros([side // _MASK_BLOCK for side in geometry.dmd], bool)
-            grid[top : top + inside.shape[0], left : left + inside.shape[1]] = inside
-            bitmap = np.packbits(grid)
-            mask = DmdMask16K(_MASK_BLOCK, 0, len(grid))
+            grid = self.layout.geometry.on_dmd(self.layout.geometry.cell_map(self._cells))
+            bitmap, mask = np.packbits(grid), DmdMask16K(MASK_STEP, 0, len(grid))
             np.frombuffer(mask.Bitmap, np.uint8)[: len(bitmap)] = bitmap
             self._call("AlpProjControlEx", Proj.DMD_MASK_WRITE_16K, ctypes.pointer(mask))
 
@@ -147,8 +170,9 @@ class Dmd:
             sequence, self._half = self._banks[self.layout.bank_of[blocks[0]]], (self._half + 1) % SEGMENTS_IN_FLIGHT
             self._look_up(sequence, self.layout.entries(shapes, blocks), self._half * _SEGMENT)
         else:
-            self._uploads.append(sequence := self._allocate(len(shapes)))
+            self._uploads.append(sequence := self._allocate(self.layout.frames_for(len(shapes))))
             self._upload(sequence, self.layout.masked_frames(shapes, blocks, self._cells), lambda: None)
+            self._scroll(sequence, self.layout.slot_rows, len(shapes))
             self._apply_timing(sequence)
         self._call("AlpProjStart", sequence)
 
@@ -227,6 +251,11 @@ class Dmd:
             self._call("AlpSeqPut", sequence, first, len(frames), ctypes.pointer(data))
             first += len(frames)
             on_progress()
+
+    def _scroll(self, sequence: int, step_rows: int, slots: int) -> None:
+        self._call("AlpSeqControl", sequence, Seq.LINE_INC, step_rows)
+        self._call("AlpSeqControl", sequence, Seq.SCROLL_FROM_ROW, 0)
+        self._call("AlpSeqControl", sequence, Seq.SCROLL_TO_ROW, (slots - 1) * self.layout.slot_rows)
 
     def _apply_timing(self, sequence: int) -> None:
         assert self._timing

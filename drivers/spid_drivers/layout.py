@@ -1,12 +1,14 @@
 """Where the shapes lie in the DMD's memory.
 
-The ALP can treat a sequence as one tall image and show any window of it. Each shape is stored once for each block
-column, at the foot of an otherwise dark frame; scrolling then puts it on any block row. A block that a never-capture
-zone cuts into gets copies of its own, with the zone cleared. Patterns that span the picture are whole
-frames at the end of the first bank.
+The ALP can treat a sequence as one tall image and show any window of it. That image is divided into *slots*, each tall
+enough that no window shows two. Each shape is stored once for each block column, at the foot of an otherwise dark
+slot; scrolling then puts it on any block row. A block that a never-capture zone cuts into gets copies of its own, with
+the zone cleared. Patterns that span the picture fill slots at the end of the first bank.
+
+Callers give blocks, cells and shapes the picture's way up. What is stored is the mirrors' way up.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,14 +20,11 @@ from spid.core.rig import Library
 DARK = -1
 """The shape that lights nothing."""
 STRIP = BLOCK * MIRRORS
-_STRIP_BYTES = STRIP // 8
 _TABLE_RANGE = 1 << 18
-_CHUNK = 64
+_CHUNK = 64  # frames
 
-
-def _packed(cells: Bools) -> Bytes:
-    """`[block, cell]` as each block's mirrors, `[block, row, byte]`."""
-    return np.packbits(enlarge(ONE_BLOCK.cell_map(cells[:, None]), CELL * MIRRORS), axis=-1)
+_Slot = tuple[Bytes, int, int] | None
+"""Packed mirrors, with the block row and the block column of the first. `None` is dark."""
 
 
 @dataclass(frozen=True)
@@ -34,74 +33,102 @@ class Bank:
 
     samples: Ints  # for each set of copies, one block that uses it
     wholes: int
-    frames: int
+    slots: int
 
 
 class Layout:
-    """A library, laid out for the cells that are `unzoned`, `[block, cell]`, of a picture as tall as the DMD."""
+    """A library, laid out for the cells that are `unzoned`, `[block, cell]`.
+
+    Attributes:
+        slot_rows: The mirror rows from one slot to the next.
+    """
 
     def __init__(self, library: Library, unzoned: Bools, geometry: Geometry) -> None:
-        assert geometry.corner[0] == 0
-        self.geometry = geometry
-        self._frame = geometry.dmd[0], geometry.dmd[1] // 8  # rows, and bytes in each
-        self._left_byte = geometry.corner[1] // 8
-        self.unzoned, shapes = unzoned, library.shapes
-        self._wholes = library.wholes
-        self._shapes = np.packbits(shapes, axis=-1)
-        blocks, columns = np.arange(geometry.blocks), geometry.columns
-        kinds = np.packbits(unzoned, axis=1).view(np.uint16)[:, 0].astype(int) * columns + blocks % columns
-        most_sets = (_TABLE_RANGE // geometry.rows - 2) // len(shapes)
-        per_bank = len(blocks) if len(set(kinds[unzoned.any(axis=1)])) <= most_sets else most_sets
-        self.bank_of: Ints = blocks // per_bank
+        self.geometry, self.unzoned, self._wholes = geometry, unzoned, library.wholes
+        self._shapes = np.packbits(geometry.unturn(library.shapes), axis=-1)
+        places = geometry.unturn(np.arange(geometry.blocks).reshape(geometry.rows, -1))
+        self._row_of, self._column_of = np.divmod(places.ravel().argsort(), places.shape[1])
+        top, self._last_row = geometry.corner[0], len(places) - 1
+        self._strips = -(-max(top + len(places) * STRIP, geometry.dmd[0] - top) // STRIP)
+        self.slot_rows = self._strips * STRIP
+
+        # Whole blocks come first, so that only those which zones cut into can need another bank.
+        lit = np.flatnonzero(unzoned.any(axis=1))
+        kinds = (
+            np.packbits(~unzoned[lit], axis=1).view(np.uint16)[:, 0] * np.int64(len(places.T)) + self._column_of[lit]
+        )
+        _, samples, sets = np.unique(kinds, return_index=True, return_inverse=True)
+        most_sets = (_TABLE_RANGE // self._strips - 2 - len(self._wholes)) // len(self._shapes)
+        self.bank_of, self._first_slot = np.zeros((2, geometry.blocks), int)
+        self.bank_of[lit], self._first_slot[lit] = sets // most_sets, 1 + sets % most_sets * len(self._shapes)
         self.banks = []
-        self._first_frame = np.zeros(len(blocks), int)
-        for bank in range(self.bank_of[-1] + 1):
-            members = blocks[(self.bank_of == bank) & unzoned.any(axis=1)]
-            _, samples, sets = np.unique(kinds[members], return_index=True, return_inverse=True)
-            self._first_frame[members] = 1 + sets * len(shapes)
-            wholes = 0 if bank else len(self._wholes)
-            # The shapes have a dark frame at each end.
-            self.banks.append(Bank(members[samples], wholes, len(samples) * len(shapes) + 2 + wholes))
+        for first in range(0, len(samples), most_sets):
+            own, wholes = lit[samples[first : first + most_sets]], 0 if first else len(self._wholes)
+            self.banks.append(Bank(own, wholes, len(own) * len(self._shapes) + 2 + wholes))  # shapes have dark ends
+
+    @property
+    def frames(self) -> int:
+        """Those of the DMD that all the banks take."""
+        return sum(self.frames_for(bank.slots) for bank in self.banks)
+
+    def frames_for(self, slots: int) -> int:
+        """The DMD's frames that hold so many slots."""
+        return -(-(self.geometry.corner[0] + slots * self.slot_rows) // self.geometry.dmd[0])
 
     def contents(self, bank: Bank) -> Iterator[Bytes]:
         """A bank's frames, in pieces, `[frame, row, byte]`. Each piece is overwritten by the next."""
-        frames = np.zeros((_CHUNK, *self._frame), np.uint8)
-        yield frames[:1]
-        for start, keep in zip(self._first_byte(bank.samples), _packed(self.unzoned)[bank.samples], strict=True):
-            for first in range(0, len(self._shapes), _CHUNK):
-                shapes = self._shapes[first : first + _CHUNK]
-                frames[: len(shapes), -STRIP:, start : start + _STRIP_BYTES] = shapes & keep
-                yield frames[: len(shapes)]
-            frames[:, -STRIP:] = 0
-        yield frames[:1]
-        for first in range(0, bank.wholes, _CHUNK):
-            yield self._whole_frames(self._wholes[first : first + _CHUNK], self.unzoned)
+        keep = self._packed(self.unzoned)
 
-    def _first_byte(self, blocks: Ints) -> Ints:
-        return self._left_byte + blocks % self.geometry.columns * _STRIP_BYTES
+        def slot(number: int) -> _Slot:
+            own, shape = divmod(number - 1, len(self._shapes))
+            if 0 <= own < len(bank.samples):
+                block = bank.samples[own]
+                return self._shapes[shape] & keep[block], self._last_row, self._column_of[block]
+            whole = number - (bank.slots - bank.wholes)
+            return self._whole(whole, self.unzoned) if whole >= 0 else None
 
-    def _whole_frames(self, wholes: Bytes, cells: Bools) -> Bytes:
-        keep = np.packbits(enlarge(self.geometry.cell_map(cells), CELL * MIRRORS), axis=-1)
-        return np.pad(wholes & keep, ((0, 0), (0, 0), (self._left_byte, self._left_byte)))
+        return self._frames(bank.slots, slot)
 
     def entries(self, shapes: Ints, blocks: Ints) -> Ints:
         """The look-up table entries, in strips from the top of their bank, that show each shape on its block."""
-        rows = self.geometry.rows
-        strips = (self._first_frame[blocks] + shapes + 1) * rows - 1 - blocks // self.geometry.columns
-        strips = np.where((shapes == DARK) | (self._first_frame[blocks] == 0), 0, strips)
+        strips = (self._first_slot[blocks] + shapes) * self._strips + self._last_row - self._row_of[blocks]
+        strips = np.where((shapes == DARK) | (self._first_slot[blocks] == 0), 0, strips)
         whole = shapes - len(self._shapes)
-        return np.where(whole < 0, strips, (self.banks[0].frames - len(self._wholes) + whole) * rows)
+        return np.where(whole < 0, strips, (self.banks[0].slots - len(self._wholes) + whole) * self._strips)
 
     def masked_frames(self, shapes: Ints, blocks: Ints, cells: Bools) -> Iterator[Bytes]:
-        """The same patterns as whole frames with only `cells` open, for a board that has no mask."""
-        keep = _packed(cells & self.unzoned)
-        for first in range(0, len(shapes), _CHUNK):
-            some, places = shapes[first : first + _CHUNK], blocks[first : first + _CHUNK]
-            frames = np.zeros((len(some), self.geometry.rows, STRIP, self._frame[1]), np.uint8)
-            for frame, shape, block, start in zip(frames, some, places, self._first_byte(places), strict=True):
-                if (whole := shape - len(self._shapes)) >= 0:
-                    frame[:] = self._whole_frames(self._wholes[whole, None], cells & self.unzoned).reshape(frame.shape)
-                elif shape != DARK:
-                    row = block // self.geometry.columns
-                    frame[row, :, start : start + _STRIP_BYTES] = self._shapes[shape] & keep[block]
-            yield frames.reshape(-1, *self._frame)
+        """As `contents`, for a board that has no mask: one slot for each pattern, with only `cells` open."""
+        keep = self._packed(cells & self.unzoned)
+
+        def slot(number: int) -> _Slot:
+            shape, block = shapes[number], blocks[number]
+            if (whole := shape - len(self._shapes)) >= 0:
+                return self._whole(whole, cells & self.unzoned)
+            place = self._row_of[block], self._column_of[block]
+            return None if shape == DARK else (self._shapes[shape] & keep[block], *place)
+
+        return self._frames(len(shapes), slot)
+
+    def _packed(self, cells: Bools) -> Bytes:
+        """`[block, cell]` as each block's mirrors, `[block, row, byte]`."""
+        return np.packbits(enlarge(self.geometry.unturn(ONE_BLOCK.cell_map(cells[:, None])), CELL * MIRRORS), axis=-1)
+
+    def _whole(self, number: int, cells: Bools) -> _Slot:
+        mirrors = np.unpackbits(self._wholes[number], axis=-1) & enlarge(self.geometry.cell_map(cells), CELL * MIRRORS)
+        return np.packbits(self.geometry.unturn(mirrors), axis=-1), 0, 0
+
+    def _frames(self, slots: int, slot: Callable[[int], _Slot]) -> Iterator[Bytes]:
+        (height, width), (top, left), frames = self.geometry.dmd, self.geometry.corner, self.frames_for(slots)
+        rows = np.zeros((min(frames, _CHUNK) * height, width // 8), np.uint8)
+        for start in range(-top, frames * height - top, len(rows)):  # counted from the first slot
+            painted, end = [], min(start + len(rows), frames * height - top)
+            for number in range(max(start // self.slot_rows, 0), min(-(-end // self.slot_rows), slots)):
+                if content := slot(number):
+                    mirrors, row, column = content
+                    y, x = number * self.slot_rows + row * STRIP - start, (left + column * STRIP) // 8
+                    inside = mirrors[max(-y, 0) : max(len(rows) - y, 0)]
+                    painted.append(place := rows[max(y, 0) :, x:][: len(inside), : inside.shape[1]])
+                    place[:] = inside
+            yield rows[: end - start].reshape(-1, height, width // 8)
+            for place in painted:
+                place[:] = 0

@@ -7,15 +7,20 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
 
-from spid.bundles.manifests import Entry, Manifest, Signature, StoredManifest, TaskManifest
+from spid.bundles.manifests import Entry, LadderManifest, Manifest, Signature, StoredManifest, TaskManifest
 from spid.bundles.runtime import Network, open_session, refuse_mixed_install
 from spid.core.config import BUILT_IN_MODELS, Runtime, model_parts
 from spid.core.errors import InputError, SpidError
 from spid.core.files import read_document, write_whole
+from spid.core.geometry import SQUARE, Geometry
 
 MANIFEST = "manifest.json"
 _LARGEST_MODEL_BYTES = 1 << 30
 _FINDERS = "apg", "checker"
+
+
+class _ShapeError(InputError):
+    """A model takes another shape than it would be given."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,8 @@ def is_task(model: str) -> bool:
     return isinstance(first_manifest(model), TaskManifest)
 
 
-def load_bundle(model: str, runtime: Runtime) -> Bundle[Manifest]:
-    """Check the files of a bundle, or of several that `+` joins, and load them."""
+def load_bundle(model: str, runtime: Runtime, view: Geometry = SQUARE) -> Bundle[Manifest]:
+    """Check the files of a bundle, or of several that `+` joins, and load them for a view."""
     refuse_mixed_install()
     parts = [(part, folder := bundle_folder(part), read_manifest(folder)) for part in model_parts(model)]
     _, folder, first = parts[0]
@@ -92,9 +97,9 @@ def load_bundle(model: str, runtime: Runtime) -> Bundle[Manifest]:
     return Bundle(
         "+".join("none" if part == "none" else manifest.name for part, _, manifest in parts),
         first,
-        {role: _load(role, folder, first, runtime) for role in first.signatures if role not in _FINDERS},
-        [(_load("apg", own, m, runtime), m) for own, m in hiding],
-        {n: _load("checker", own, m, runtime) for n, (own, m) in enumerate(hiding) if "checker" in m.signatures},
+        {role: _load(role, folder, first, runtime, view) for role in first.signatures if role not in _FINDERS},
+        [(_load("apg", own, m, runtime, view), m) for own, m in hiding],
+        {n: _load("checker", *own, runtime, view) for n, own in enumerate(hiding) if "checker" in own[1].signatures},
     )
 
 
@@ -105,12 +110,20 @@ def read_model(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _load(role: str, folder: Path, manifest: Manifest, runtime: Runtime) -> Network:
+def _load(role: str, folder: Path, manifest: Manifest, runtime: Runtime, view: Geometry) -> Network:
     entry = manifest.networks[role]
     data = read_model(path := folder / entry.file)
     if hashlib.sha256(data).hexdigest() != entry.sha256:
         raise InputError(f"the bundle is damaged: {path} does not match its checksum; install or export it again")
-    return open_network(role, data, entry, runtime, str(path))
+    if not isinstance(manifest, LadderManifest) or view.shape == manifest.view.shape:
+        return open_network(role, data, entry, runtime, str(path))
+    try:
+        return open_network(role, data, manifest.signatures_for(view)[role], runtime, str(path))
+    except _ShapeError:
+        raise InputError(
+            f"the bundle {manifest.name} has a fixed size, in {path.name}; train or export it again, "
+            'or use view.shape = "square"'
+        ) from None
 
 
 def open_network(role: str, data: bytes, signature: Signature, runtime: Runtime, source: str) -> Network:
@@ -130,7 +143,7 @@ def open_network(role: str, data: bytes, signature: Signature, runtime: Runtime,
             a == b or not isinstance(a, int) for a, b in zip(given.shape, wanted, strict=True)
         )
         if not fits or given.type != "tensor(float)":
-            raise InputError(
+            raise _ShapeError(
                 f"{source} takes {name} as {given.type} {given.shape} where tensor(float) {wanted} is expected; "
                 "export it again"
             )

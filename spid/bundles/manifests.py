@@ -44,7 +44,7 @@ class _Manifest(Strict):
 
     @property
     def view(self) -> Geometry:
-        """The picture that the networks take. Version 1 has only the square one."""
+        """The picture for which it lists the networks' shapes."""
         return SQUARE
 
 
@@ -101,15 +101,19 @@ class LadderManifest(_ImagingManifest):
 
     @property
     def signatures(self) -> dict[str, Signature]:
-        signatures, context = ladder_signatures(self.view), {"context": (CONTEXT, *self.view.grid)}
+        return self.signatures_for(self.view)
+
+    def signatures_for(self, view: Geometry) -> dict[str, Signature]:
+        """Networks whose height and width are left open take any view."""
+        signatures, context = ladder_signatures(view), {"context": (CONTEXT, *view.grid)}
         apg = signatures["apg"]
         if self.tracking:
             signatures["apg"] = Signature(inputs=apg.inputs | context, output=apg.output)
         if self.checker:
-            inputs = {"picture": (1, *self.view.shape), "levels": apg.inputs["levels"]}
+            inputs = {"picture": (1, *view.shape), "levels": apg.inputs["levels"]}
             signatures["checker"] = Signature(inputs=inputs | context, output=apg.output)
         if self.tick_reconstructor:
-            whole, room = signatures["reconstructor"], {"room": (PLANES, *self.view.grid)}
+            whole, room = signatures["reconstructor"], {"room": (PLANES, *view.grid)}
             signatures["tick-reconstructor"] = Signature(inputs=whole.inputs | room, output=whole.output)
         return signatures
 

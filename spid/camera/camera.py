@@ -21,7 +21,7 @@ from spid.policies.registry import is_real_valued, make_policy
 from spid.privacy.gate import library_for
 from spid.privacy.redaction import FrameRecord, redact
 from spid_drivers.calibration_file import load_calibration
-from spid_drivers.devices import Devices, Vendors
+from spid_drivers.devices import Devices, Vendors, with_dmd_format
 
 _RESTS_S = (0, 0.05, 0.2, 0.5, 1, 2)
 _MOST_MODEL_FAULTS = 5
@@ -48,8 +48,8 @@ class Camera:
         on_progress: Callable[[], None] = lambda: None,
         policy: Callable[[Any], Policy[Any]] | None = None,
     ) -> None:
-        self.config = config
-        self.bundle = load_bundle(config.model, config.runtime)
+        self.config = config = with_dmd_format(config, vendors.alp)
+        self.bundle = load_bundle(config.model, config.runtime, config.geometry)
         self.seq = self.late_targets = 0
         self._policy = policy(self.bundle) if policy else make_policy(self.bundle, config, vendors.simulated)
         self._soft = vendors.soft_optics if is_real_valued(config, vendors.simulated) else None

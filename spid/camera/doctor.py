@@ -17,7 +17,7 @@ from spid_drivers.alp import load_library
 from spid_drivers.calibration import Calibration, CalibrationError, Timing
 from spid_drivers.calibration_file import load_calibration
 from spid_drivers.daq import Daq
-from spid_drivers.devices import Devices, Vendors, make_daq
+from spid_drivers.devices import Devices, Vendors, make_daq, with_dmd_format
 from spid_drivers.remote import remote_options
 from spid_drivers.usb import find_boards
 
@@ -87,7 +87,7 @@ class Doctor:
                 self._devices.close()
 
     def _model(self) -> str:
-        bundle = load_bundle(self._config.model, self._config.runtime)
+        bundle = load_bundle(self._config.model, self._config.runtime, self._config.geometry)
         return f"{bundle.name} runs on {bundle.provider}"
 
     def _usb(self) -> str:
@@ -130,11 +130,12 @@ class Doctor:
 
     def _dmd(self) -> str:
         vendors = self._vendors or Vendors(self._alp, self._options, Clock(), simulated=False)
+        self._config = with_dmd_format(self._config, vendors.alp)
         self._devices = Devices(vendors, self._config, Library())
         dmd = self._devices.dmd
         dmd.connect(lambda: None)
         dmd.check_temperatures()
-        text = f"serial {dmd.serial}, {dmd.shortest_pattern_us} µs a pattern"
+        text = f"serial {dmd.serial}, {self._config.dmd.format}, {dmd.shortest_pattern_us} µs a pattern"
         if not dmd.has_mask:
             raise _CaveatError(f"{text}, but no hardware mask, so frames are six times slower; update the ALP library")
         return f"{text}, hardware mask"

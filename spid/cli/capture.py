@@ -76,7 +76,7 @@ def capture_scenes(
     _refuse_to_overwrite(files, out, span, with_evidence)
     make_folder(out)
     with OfflineCamera(config, VirtualClock(DECISION_S if span.seconds else 0)) as offline:
-        scenes = opened_ahead(files, config.colour, config.geometry)
+        scenes = opened_ahead(files, config.colour, offline.camera.config.geometry)
         for path, scene in zip(progress(files, "Capturing"), scenes, strict=True):
             offline.show_scene(scene, ticks=bool(span.seconds))
             evidence = gather_any(offline.simulator) if with_evidence else None

@@ -71,7 +71,8 @@ class Demo(FrameHooks):
                 if not self._is_task and (start_s := time.monotonic()) >= self._rounds_due_s:
                     self._rounds = self._draw_rounds(record)
                     self._rounds_due_s = start_s + (time.monotonic() - start_s) / _DRAWING_SHARE
-                scene = as_image(shrink(picture, picture.shape[1] // self._simulator.config.geometry.shape[0]) / 255)
+                view = self._simulator.config.geometry
+                scene = as_image(view.turn(shrink(picture, picture.shape[1] // view.unturned.shape[0])) / 255)
                 self._explained = seq, {"scene": _url(scene), "rounds": self._rounds}
         return self._explained[1] if self._explained and self._explained[0] == seq else None
 

@@ -34,9 +34,9 @@ def _simulate(config: Config, sim: bool, path: Path | None, rig: RigName | None)
     from spid.sim.scenes import open_scene, scene_files, white_target
     from spid.sim.simulator import Simulator
 
-    view = config.colour, config.geometry
-    scene = open_scene(scene_files([path])[0], *view) if path else white_target(*view)
-    return Simulator(config, VirtualClock()), scene
+    simulator = Simulator(config, VirtualClock())
+    view = config.colour, simulator.config.geometry
+    return simulator, open_scene(scene_files([path])[0], *view) if path else white_target(*view)
 
 
 @app.command()
@@ -87,7 +87,7 @@ def calibrate(
     from spid.core.images import image_bytes
     from spid.core.rig import Library
     from spid_drivers.calibration_file import calibration_path, refuse_to_replace_real
-    from spid_drivers.devices import Devices, Vendors
+    from spid_drivers.devices import Devices, Vendors, with_dmd_format
 
     settings = load_config(config, colour=colour, rig=rig)
     path = out or calibration_path(settings, simulated=sim)
@@ -104,6 +104,7 @@ def calibrate(
                 "calibration needs a blank white target that fills the view; put one there, and add --blank"
             )
     make_folder(path.parent)
+    settings = with_dmd_format(settings, vendors.alp)
     with closing(Devices(vendors, settings, Library())) as devices:
         devices.connect()
         calibrator = make_calibrator(devices, settings)

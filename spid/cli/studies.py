@@ -23,7 +23,7 @@ from spid.cli.common import (
     needs_extras,
     report,
 )
-from spid.core.config import RigName, load_config
+from spid.core.config import RigName, View, load_config
 from spid.core.errors import InputError
 from spid.core.geometry import SQUARE
 
@@ -98,7 +98,8 @@ def evaluate(
     if data and not data.is_dir():
         raise InputError(f"{data}: no such folder; check --data")
     rig = rig or (RigName.LAB if {Study.MOTION, Study.SETTLING, Study.SITTING} & set(names) else RigName.IDEAL)
-    settings = load_config(config, model=model, rate=rate, size=SQUARE.shape[1], colour=colour, rig=rig)
+    protocol = {"size": SQUARE.shape[1], "view": View().model_dump()}
+    settings = load_config(config, model=model, rate=rate, colour=colour, rig=rig, **protocol)
     with needs_extras(), ExitStack() as stack:
         from spid.bundles.loading import is_task
         from spid.core.files import make_folder

@@ -21,8 +21,10 @@ def live_picture() -> Iterator[Callable[[Bytes, str], None]]:
     with Live(auto_refresh=False) as live:
 
         def draw(image: Bytes, caption: str) -> None:
-            side = max(min(live.console.width, 2 * live.console.height - 6) // 2 * 2, 2)
-            rows = np.asarray(Image.fromarray(image).convert("RGB").resize((side, side))).tolist()
+            height, width = image.shape[:2]
+            zoom = min(live.console.width / width, (2 * live.console.height - 6) / height)
+            size = max(int(width * zoom), 2), max(int(height * zoom) // 2 * 2, 2)
+            rows = np.asarray(Image.fromarray(image).convert("RGB").resize(size)).tolist()
             segments = []
             for upper, lower in zip(rows[::2], rows[1::2], strict=True):
                 for over, under in zip(upper, lower, strict=True):

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, StrictBool, StrictInt, ValidationInf
 from spid.core.addresses import is_loopback
 from spid.core.arrays import Bools
 from spid.core.files import Strict, read_document, validate
-from spid.core.geometry import CELLS, MIRRORS, SQUARE, Geometry, cell_box, cell_list, without_loners
+from spid.core.geometry import BLOCK, CELLS, DMD_FORMATS, MIRRORS, SQUARE, Geometry, cell_box, cell_list, without_loners
 
 BUILT_IN_MODELS = ("face", "plate", "paper-face", "smile", "none")
 _LEAST_PATTERNS = 655
@@ -41,6 +41,7 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
 Place = Annotated[Path, AfterValidator(_beside_the_file)]
 Number = Annotated[float, Field(strict=True)]
 Share = Annotated[Number, Field(ge=0, lt=1)]
+DmdFormat = Literal["xga", "1080p", "wqxga"]
 Terminal = Annotated[str, Field(pattern=r"^[A-Za-z0-9]{1,32}$")]
 
 
@@ -72,6 +73,21 @@ class Fault(StrEnum):
     MASK_SHIFTED = "mask-shifted"
 
 
+class View(Strict):
+    """Which mirrors make the picture, and which way up."""
+
+    rotate: Literal[0, 90, 180, 270] = 0
+    flip: StrictBool = False
+    shape: Literal["square", "full"] = "square"
+
+    def on(self, dmd_format: DmdFormat) -> Geometry:
+        """Its geometry on a kind of DMD."""
+        dmd = DMD_FORMATS[dmd_format]
+        down, across = (n // (BLOCK * MIRRORS) for n in (dmd if self.shape == "full" else (SQUARE.dmd[0],) * 2))
+        rows, columns = (across, down) if self.rotate % 180 else (down, across)
+        return Geometry(rows, columns, dmd, self.flip, self.rotate)
+
+
 class Zone(Strict):
     """A place that is never lit."""
 
@@ -80,6 +96,7 @@ class Zone(Strict):
 
 class Privacy(Strict):
     zones: Annotated[list[Zone], Field(max_length=1024)] = []
+    drawn_in: View = View()
     strictness: Annotated[Number, Field(ge=0.1, le=10)] = 1
     proof_interval_s: Annotated[Number, Field(gt=0, le=3600)] = 60
 
@@ -106,6 +123,7 @@ class Runtime(Strict):
 class DmdSettings(Strict):
     library: Place | None = None
     serial: Annotated[StrictInt, Field(ge=0, lt=1 << 31)] = 0
+    format: DmdFormat | None = None  # by default, whichever the library reports
 
 
 class Remote(Strict):
@@ -188,6 +206,7 @@ class Physics(Strict):
     adc_bits: Annotated[StrictInt, Field(ge=0, le=24)] = 0
     reference_diode: StrictBool = False
     daq_series: Literal["x", "m", "s"] = "x"
+    dmd: Literal["v-7001", "v-9501", "v-6501", "v-9001"] = "v-7001"
     hardware_mask: StrictBool = True
 
 
@@ -208,6 +227,7 @@ class Config(Strict):
     colour: StrictBool = False
     rig: RigName = RigName.LAB
     endpoint: str | None = None
+    view: View = View()
     privacy: Privacy = Privacy()
     video: Video = Video()
     paper: PaperSettings = PaperSettings()
@@ -231,8 +251,8 @@ class Config(Strict):
         pixels, cells = SQUARE.shape[0], SQUARE.grid[0]
         if size > pixels:
             raise ValueError(
-                f"the DMD has {SQUARE.dmd[0]} rows, and a pixel needs {MIRRORS}x{MIRRORS} mirrors to show the "
-                f"patterns' greys; choose {pixels} or less"
+                f"the square view has {SQUARE.dmd[0]} rows of mirrors, and a pixel needs {MIRRORS}x{MIRRORS} to show "
+                f"the patterns' greys; choose {pixels} or less"
             )
         if size < 2 * cells or size % cells:
             raise ValueError(
@@ -242,11 +262,17 @@ class Config(Strict):
 
     @model_validator(mode="after")
     def _fits_the_frame(self) -> Self:
+        shapes = self.view.shape, self.privacy.drawn_in.shape
+        if "full" in shapes and self.dmd.format == "wqxga":
+            raise ValueError('the full view of a WQXGA DMD is too large for its board; use shape = "square"')
+        if "full" in shapes and not self.dmd.format:
+            return self  # it is checked again once the DMD is known
+        height, width = (cells * self.cell for cells in self._zones_view.grid)
         for number, (x1, y1, x2, y2) in enumerate(zone.box for zone in self.privacy.zones):
-            if not (0 <= x1 < x2 <= self.size and 0 <= y1 < y2 <= self.size):
+            if not (0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height):
                 raise ValueError(
-                    f"privacy.zones.{number}: box must be [x1, y1, x2, y2] with 0 <= x1 < x2 <= {self.size}, "
-                    "and the same for y"
+                    f"privacy.zones.{number}: box must be [x1, y1, x2, y2] with 0 <= x1 < x2 <= {width} "
+                    f"and 0 <= y1 < y2 <= {height}, in the view of privacy.drawn_in"
                 )
         if self.zoned.all():
             raise ValueError("privacy.zones leave nothing to capture; make them smaller")
@@ -263,13 +289,17 @@ class Config(Strict):
 
     @property
     def geometry(self) -> Geometry:
-        """The mirrors that make the picture."""
-        return SQUARE
+        """The mirrors that make the picture. The DMD counts as XGA until it is known."""
+        return self.view.on(self.dmd.format or "xga")
+
+    @property
+    def _zones_view(self) -> Geometry:
+        return self.privacy.drawn_in.on(self.dmd.format or "xga")
 
     @property
     def cell(self) -> int:
         """Pixels across a cell of the published frame."""
-        return self.size // self.geometry.grid[0]
+        return self.size // SQUARE.grid[0]
 
     @property
     def budget(self) -> int:
@@ -279,7 +309,8 @@ class Config(Strict):
     @property
     def zoned(self) -> Bools:
         """`[cell row, cell column]`: true where a never-capture zone touches, or leaves just one cell of a block."""
-        touched = self.geometry.cells_under((zone.box for zone in self.privacy.zones), self.cell)
+        drawn = self._zones_view.cells_under((zone.box for zone in self.privacy.zones), self.cell)
+        touched = self.geometry.moved(drawn, self._zones_view)
         return ~self.geometry.cell_map(without_loners(~cell_list(touched)))
 
     @property
@@ -295,14 +326,14 @@ def with_options(config: Config, **options: Any) -> Config:
     """
     settings = config.model_dump(exclude_unset=True)
     if isinstance(size := options.get("size"), int) and size != config.size and config.privacy.zones:
-        side = size // config.geometry.grid[0]
+        side = size // SQUARE.grid[0]
         boxes = (cell_box(zone.box, config.cell) for zone in config.privacy.zones)
         settings["privacy"]["zones"] = [{"box": [edge * side for edge in box]} for box in boxes]
     for name, value in options.items():
         if value is not None:
             table = settings.get(name)
             settings[name] = table | value if isinstance(table, dict) and isinstance(value, dict) else value
-    return validate(Config, settings, "options")
+    return validate(type(config), settings, "options")
 
 
 def load_config(path: Path | None = None, **options: Any) -> Config:

@@ -24,6 +24,8 @@ MIRRORS = 3  # mirrors across a pixel
 CELLS = 16  # cells in a block
 PITCHES = (32, 16, 8, 4, 2, 1)  # pixels between samples at each level
 FINEST_LEVEL = len(PITCHES) - 1
+MASK_STEP = 8  # mirrors across one bit of the DMD's mask
+DMD_FORMATS = {"xga": (768, 1024), "1080p": (1080, 1920), "wqxga": (1600, 2560)}  # mirrors down and across
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601
 
 
@@ -42,16 +44,21 @@ def _cell_numbers(height: int, width: int) -> tuple[Ints, Ints]:
 
 @dataclass(frozen=True)
 class Geometry:
-    """Which of a DMD's mirrors make the picture: so many whole blocks, in the middle.
+    """Which of a DMD's mirrors make the picture, and which way up: so many whole blocks, in the middle.
+
+    Only the drivers and the simulator see the mirrors' own way up. Everything else works on the turned picture.
 
     Attributes:
         rows, columns: Blocks down and across.
         dmd: The DMD's mirrors, down and across.
+        flip, rotate: The picture is that on the mirrors, mirrored left to right and then turned clockwise, in degrees.
     """
 
     rows: int = 8
     columns: int = 8
-    dmd: tuple[int, int] = (768, 1024)
+    dmd: tuple[int, int] = DMD_FORMATS["xga"]
+    flip: bool = False
+    rotate: int = 0
 
     @property
     def blocks(self) -> int:
@@ -68,9 +75,41 @@ class Geometry:
         return self.rows * BLOCK, self.columns * BLOCK
 
     @property
+    def unturned(self) -> Geometry:
+        """The same mirrors, their own way up."""
+        rows, columns = (self.columns, self.rows) if self.rotate % 180 else (self.rows, self.columns)
+        return Geometry(rows, columns, self.dmd)
+
+    @property
     def corner(self) -> tuple[int, int]:
-        """The row and the column of the picture's first mirror."""
-        return (self.dmd[0] - self.shape[0] * MIRRORS) // 2, (self.dmd[1] - self.shape[1] * MIRRORS) // 2
+        """The DMD's first row and column that the picture uses."""
+        margins = ((whole - used * MIRRORS) // 2 for whole, used in zip(self.dmd, self.unturned.shape, strict=True))
+        top, left = (margin - margin % MASK_STEP for margin in margins)
+        return top, left
+
+    def turn(self, maps: NDArray[Any]) -> NDArray[Any]:
+        """Maps, `[..., y, x]`, from the mirrors' way up to the picture's."""
+        return np.rot90(maps[..., ::-1] if self.flip else maps, -self.rotate // 90, (-2, -1))
+
+    def unturn(self, maps: NDArray[Any]) -> NDArray[Any]:
+        """The inverse of `turn`."""
+        maps = np.rot90(maps, self.rotate // 90, (-2, -1))
+        return maps[..., ::-1] if self.flip else maps
+
+    def on_dmd(self, cells: Bools) -> Bools:
+        """A map of cells as one of the whole DMD, in steps of its mask. It is false around the picture."""
+        inside = enlarge(self.unturn(cells), CELL * MIRRORS // MASK_STEP)
+        top, left = (margin // MASK_STEP for margin in self.corner)
+        whole = np.zeros([mirrors // MASK_STEP for mirrors in self.dmd], bool)
+        whole[top:, left:][: len(inside), : inside.shape[1]] = inside
+        return whole
+
+    def moved(self, cells: Bools, other: Geometry) -> Bools:
+        """A map of `other`'s cells as that of our own which share a mirror with them."""
+        (top, left), (rows, columns) = (margin // MASK_STEP for margin in self.corner), self.unturned.grid
+        steps = CELL * MIRRORS // MASK_STEP
+        inside = other.on_dmd(cells)[top:, left:][: rows * steps, : columns * steps]
+        return self.turn(inside.reshape(rows, steps, columns, steps).any(axis=(1, 3)))
 
     def axes(self) -> tuple[Floats, Floats]:
         """The pixels' centres down and across, from -1 at one edge of the picture to 1 at the other."""

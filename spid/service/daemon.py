@@ -12,7 +12,7 @@ from spid.bundles.loading import is_task
 from spid.camera.camera import Camera
 from spid.client.wire import Frame
 from spid.core.addresses import control_address, own_endpoint, predictions_endpoint
-from spid.core.config import Config
+from spid.core.config import Config, with_options
 from spid.core.errors import CaptureError, InputError, SpidError
 from spid.service.access import refuse_shared_secrets
 from spid.service.commands import Change, Commands
@@ -23,7 +23,7 @@ from spid.service.publisher import Publisher
 from spid.service.reloading import Settings, check_reload
 from spid.service.serving import in_thread
 from spid.service.system import Notifier
-from spid_drivers.devices import Vendors
+from spid_drivers.devices import Vendors, with_dmd_format
 
 _WAKE_S = 0.05
 
@@ -75,6 +75,7 @@ class Daemon:
         if config.paper.fresh:
             raise InputError("fresh patterns add up to a picture of a face, so the daemon has none; unset paper.fresh")
         refuse_shared_secrets(config)
+        config = with_dmd_format(config, vendors.alp)
         self._settings = Settings.of(config)
         if config.curve and self._settings.keys and not self._settings.keys.clients:
             raise InputError(f"{config.curve.clients} holds no .key file; copy each client's public key there")
@@ -84,7 +85,7 @@ class Daemon:
         self.page: str | None = None
         self.on_ready: Callable[[], object] = lambda: None
         self._vendors = vendors
-        self._reread = reread
+        self._reread = lambda: with_options(read := reread(), dmd={"format": read.dmd.format or config.dmd.format})
         self._hooks = hooks
         self._notifier = Notifier()
         self._stored_pause = StoredPause(self.endpoint) if store_pause else None

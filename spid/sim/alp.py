@@ -16,14 +16,31 @@ from spid.sim.tiles import SequenceMemory
 from spid_drivers import alp
 from spid_drivers.alp import Dev, Proj, Seq, Status
 
-MEMORY_FRAMES = 87_381
 SERIAL = 7001
-_CALL_S, _MASK_WRITE_S, _TABLE_WRITE_S, _UPLOAD_S = 0.25e-3, 2e-3, 1e-3, 1 / 4000
+_CALL_S, _MASK_WRITE_S, _TABLE_WRITE_S = 0.25e-3, 2e-3, 1e-3
 _QUEUE_DEPTH = 4
 _TABLE_ENTRIES9 = 4096
-_DEFAULT_PICTURE_US, _LONGEST_PICTURE_US, SHORTEST_US = 33_334, 10_000_000, 44
+_DEFAULT_PICTURE_US, _LONGEST_PICTURE_US = 33_334, 10_000_000
 _BIN_NORMAL, _LEVEL_LOW, _USB_IGNORE, _DMD_FLOAT = 2105, 2007, 1, 1
 _MASK_BLOCKS = {y << 16 | x: (x, y) for x, y in ((4, 4), (8, 8), (16, 8), (16, 16))}
+
+
+@dataclass(frozen=True)
+class Module:
+    """A ViALUX V-module with 8 GB."""
+
+    dmd_type: int
+    shortest_us: int
+    memory_frames: int
+    uploads_per_s: int
+
+
+MODULES = {
+    "v-7001": Module(4, 44, 87_381, 4000),
+    "v-9501": Module(3, 56, 31_068, 1750),
+    "v-6501": Module(10, 97, 31_068, 1750),
+    "v-9001": Module(8, 90, 16_777, 1050),
+}
 
 
 class _RefusalError(Exception):
@@ -85,11 +102,11 @@ class SimulatedAlp:
         upload_s: The modelled time of the uploads before the first pattern. The simulator does not wait for those.
     """
 
-    def __init__(self, board: Board, has_mask: bool, spend: Callable[[float], None]) -> None:
+    def __init__(self, board: Board, module: Module, has_mask: bool, spend: Callable[[float], None]) -> None:
         self.device: int | None = None
         self.sequences: dict[int, _Sequence] = {}
         self.upload_s = 0.0
-        self._board = board
+        self._board, self.module = board, module
         self._height, self._width = board.geometry.dmd
         self._has_mask = has_mask
         self._spend = spend
@@ -114,7 +131,7 @@ class SimulatedAlp:
     def _gaps(self) -> list[tuple[int, int]]:
         """The start and length of each free stretch of memory."""
         used = sorted((s.first, s.first + s.frames) for s in self.sequences.values())
-        starts, ends = [0, *(end for _, end in used)], [*(first for first, _ in used), MEMORY_FRAMES]
+        starts, ends = [0, *(end for _, end in used)], [*(first for first, _ in used), self.module.memory_frames]
         return [(start, end - start) for start, end in zip(starts, ends, strict=True)]
 
     @_exported
@@ -168,7 +185,7 @@ class SimulatedAlp:
             Dev.DEVICE_NUMBER: SERIAL,
             Dev.AVAIL_MEMORY: max(length for _, length in self._gaps()),
             Dev.USB_CONNECTION: Status.DEVICE_REMOVED if self._board.removed else 0,
-            Dev.DEV_DMDTYPE: alp.XGA_07A,
+            Dev.DEV_DMDTYPE: self.module.dmd_type,
             Dev.DEV_DISPLAY_WIDTH: self._width,
             Dev.DEV_DISPLAY_HEIGHT: self._height,
         }
@@ -226,7 +243,7 @@ class SimulatedAlp:
     @_exported
     def AlpSeqInquire(self, device: int, sequence: int, kind: int, out: Any) -> None:
         target = self._sequence(device, sequence)
-        shortest: dict[int, int] = {Seq.MIN_PICTURE_TIME: SHORTEST_US * (1 if target.uninterrupted else 2)}
+        shortest: dict[int, int] = {Seq.MIN_PICTURE_TIME: self.module.shortest_us * (2 - target.uninterrupted)}
         _answer(out, target.settings | target.timing | shortest, kind)
 
     @_exported
@@ -235,7 +252,7 @@ class SimulatedAlp:
     ) -> None:
         target = self._sequence(device, sequence)
         uninterrupted, picture = target.settings[Seq.BIN_MODE] == alp.BIN_UNINTERRUPTED, picture or _DEFAULT_PICTURE_US
-        _require(SHORTEST_US * (1 if uninterrupted else 2) <= picture <= _LONGEST_PICTURE_US)
+        _require(self.module.shortest_us * (2 - uninterrupted) <= picture <= _LONGEST_PICTURE_US)
         _require(0 <= width <= picture - trigger - 1)
         if delay:
             raise NotImplementedError("the simulator does not model a synch delay")
@@ -256,9 +273,9 @@ class SimulatedAlp:
             )
         self._board.load(target.memory, first, rows)
         if self._has_played:
-            self._enter(device, frames * _UPLOAD_S)
+            self._enter(device, frames / self.module.uploads_per_s)
         else:
-            self.upload_s += frames * _UPLOAD_S
+            self.upload_s += frames / self.module.uploads_per_s
 
     @_exported
     def AlpProjStart(self, device: int, sequence: int) -> None:

@@ -88,7 +88,7 @@ class Board:
 
     def load(self, memory: SequenceMemory, first_frame: int, rows: Bytes) -> None:
         with self._clock.simulating():
-            memory.load(first_frame, self.tiles.split(rows))
+            memory.load(first_frame, rows.reshape(-1, self.geometry.dmd[1] // 8), self.tiles)
 
     def enqueue(self, play: Play) -> None:
         play.start_s = max([self._clock.now(), *(earlier.end_s for earlier in self.queue)])
@@ -194,7 +194,7 @@ class Board:
         """The mask's tile on each cell. A bitmap that was written for another block width masks nothing."""
         if block not in self._mask_tiles:
             (width, height), (rows, columns) = block, self.geometry.dmd
-            grid = np.unpackbits(self._bitmap).reshape(-1, columns // width)[: rows // height]
+            grid = np.unpackbits(self._bitmap)[: rows // height * (columns // width)].reshape(-1, columns // width)
             grid |= self._mask_width != width
             if Fault.MASK_SHIFTED in self.faults:
                 grid = np.roll(grid, 1, axis=0)

@@ -23,7 +23,7 @@ from spid.sim.stills import read_image
 
 
 class Scene(Protocol):
-    """Pictures over time. Time counts from when the scene was put up, and never goes back.
+    """Pictures over time, upright on the mirrors. Time counts from when the scene was put up, and never goes back.
 
     Attributes:
         is_still: Whether it is one picture, which a camera can watch until its frame is finished.
@@ -61,8 +61,8 @@ class Still:
     is_still = True
 
     def __init__(self, image: Image.Image, colour: bool, geometry: Geometry = SQUARE) -> None:
-        height, width = geometry.shape
-        self.pixels = self._picture = _fitted(image, geometry.shape, colour)
+        height, width = geometry.unturned.shape
+        self.pixels = self._picture = _fitted(image, (height, width), colour)
         if image.height > height and image.width > width:
             # A larger photo has detail inside a pixel, which single mirrors can see.
             fine = _fitted(image if colour else image.convert("L"), (height * MIRRORS, width * MIRRORS), colour)
@@ -88,7 +88,7 @@ class Video:
     _TICKS_PER_S, _AHEAD = 240, 4
 
     def __init__(self, path: Path, colour: bool, geometry: Geometry = SQUARE) -> None:
-        self._path, self._colour, self._shape = path, colour, geometry.shape
+        self._path, self._colour, self._shape = path, colour, geometry.unturned.shape
         self._length_s = self._skipped_s = self._asked_s = 0.0  # the length is known after one pass
         self._frames, self._decoder = self._looped(), ThreadPoolExecutor(1)
         self._next_s, self._next = self._decode()

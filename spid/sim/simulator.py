@@ -9,16 +9,17 @@ import numpy as np
 from spid.bundles.loading import is_task
 from spid.core.arrays import Floats
 from spid.core.clock import Clock
-from spid.core.config import Config, Fault
+from spid.core.config import Config, Fault, with_options
 from spid.core.errors import InputError
 from spid.sensing.sampling import Bases, Segment, acquire
-from spid.sim.alp import SHORTEST_US, SimulatedAlp
+from spid.sim.alp import MODULES, SimulatedAlp
 from spid.sim.board import Board
 from spid.sim.daqmx import SimulatedDaqmx
 from spid.sim.faults import Faults
 from spid.sim.optics import Optics, physics_of
 from spid.sim.scenes import Scene, white_target
 from spid.sim.tiles import Showing
+from spid_drivers.alp import DMD_TYPES
 from spid_drivers.devices import Vendors
 
 _GLARE_V = 20
@@ -29,7 +30,7 @@ class Simulator:
     """A rig that is wired as `config` says. It shows a white target until it is given a scene.
 
     Attributes:
-        config: The configuration to run it with, which names the reference diode if the rig has one.
+        config: The configuration to run it with, which names the DMD's format and any reference diode.
         on_readings: Told of each showing with its readings, `[channel, pattern]`, in white pixels. These have the
             noise that the DAQ saw, but no lag, flicker, drift or leakage: all that someone who knew the rig could get.
         ticks: Whether a still image is taken in ticks too, as a video is.
@@ -44,9 +45,10 @@ class Simulator:
         physics, daq = physics_of(self.config), self.config.daq
         self._faults = Faults()
         self._planned = list(config.simulation.faults)
-        self.board = Board(config.geometry, clock, self._faults, np.random.default_rng(config.simulation.seed))
-        self.optics = Optics(physics, config.geometry, self.board.tiles, white_target(config.colour, config.geometry))
-        self.alp = SimulatedAlp(self.board, physics.hardware_mask, self._spend)
+        mirrors = self.config.geometry.unturned
+        self.board = Board(mirrors, clock, self._faults, np.random.default_rng(config.simulation.seed))
+        self.optics = Optics(physics, mirrors, self.board.tiles, white_target(config.colour, mirrors))
+        self.alp = SimulatedAlp(self.board, MODULES[physics.dmd], physics.hardware_mask, self._spend)
         self.daqmx = SimulatedDaqmx(
             daq.device or "Dev1", physics.daq_series, daq.synch, physics.adc_bits, self.board, clock
         )
@@ -87,7 +89,7 @@ class Simulator:
 
     def _weigh(self, bases: Bases, first: int, end: int, mask: Floats) -> Segment:
         segment = acquire(self.optics.scene_at(self.clock.now()), bases, first, end, mask)
-        self.clock.sleep(segment.readings[0].size * SHORTEST_US * 1e-6)
+        self.clock.sleep(segment.readings[0].size * self.alp.module.shortest_us * 1e-6)
         if self.on_weighing:
             self.on_weighing(bases, segment)
         return segment
@@ -117,8 +119,13 @@ class Simulator:
 
 
 def wired(config: Config) -> Config:
-    """The configuration, with a lower gain for a task bundle, and a free input for the rig's reference diode if any."""
+    """The configuration, with the DMD's format, a lower gain for a task bundle, and any reference diode's input."""
     physics = physics_of(config)
+    if config.dmd.format not in (None, dmd_format := DMD_TYPES[MODULES[physics.dmd].dmd_type]):
+        raise InputError(
+            f"dmd.format is {config.dmd.format}, and the simulated DMD is {dmd_format}; set simulation.dmd"
+        )
+    config = with_options(config, dmd={"format": dmd_format})
     with suppress(InputError):  # whoever loads the bundle reports it
         if "white_v" not in config.simulation.model_fields_set and is_task(config.model):
             simulation = config.simulation.model_copy(update={"white_v": min(physics.white_v, _TASK_WHITE_V)})

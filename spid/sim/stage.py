@@ -48,7 +48,7 @@ class Stage(Animation[tuple[_Pose | None, ...]]):
         self, place: str, walks: Sequence[Walk], length_s: float, colour: bool, geometry: Geometry = SQUARE
     ) -> None:
         super().__init__(length_s)
-        self._walks, (self._height, self._width), mode = walks, geometry.shape, "RGB" if colour else "L"
+        self._walks, (self._height, self._width), mode = walks, geometry.unturned.shape, "RGB" if colour else "L"
         with Image.open(demo_folder() / place) as photo:
             fitted = ImageOps.fit(photo, (self._width, self._height))
         gamma = math.log(_MEAN_LIGHT) / math.log(np.mean(np.asarray(fitted.convert("L"))) / 255)

@@ -19,7 +19,8 @@ class Tiles:
     """Numbers the distinct tiles."""
 
     def __init__(self, geometry: Geometry) -> None:
-        self._columns, self._row_bytes, self._left = geometry.grid[1], geometry.dmd[1] // 8, geometry.corner[1]
+        self._columns, (self._top, self._left) = geometry.grid[1], geometry.corner
+        self._rows, self._row_bytes = geometry.grid[0], geometry.dmd[1] // 8
         self._numbers = {bytes(SIDE * _BYTES): EMPTY, b"\xff" * (SIDE * _BYTES): FULL}
         self._weights: dict[int, Floats] = {}
 
@@ -55,12 +56,14 @@ class Tiles:
 
     def of_mask(self, grid: Bytes, width: int, height: int) -> Ints:
         """A mask of 0 and 1, for blocks of mirrors `width` by `height`, as tile numbers."""
-        if SIDE % width == SIDE % height == 0:
-            inside = grid[:, self._left // width :][:, : self._columns * SIDE // width]
+        if SIDE % width == SIDE % height == self._top % height == 0:
+            inside = grid[self._top // height :, self._left // width :]
+            inside = inside[: self._rows * SIDE // height, : self._columns * SIDE // width]
             corners = inside[:: SIDE // height, :: SIDE // width]
             if np.array_equal(corners.repeat(SIDE // height, 0).repeat(SIDE // width, 1), inside):
                 return corners.astype(np.int32) * FULL
-        return self.split(np.packbits(grid.repeat(width, axis=1), axis=1).repeat(height, axis=0))
+        rows = np.packbits(grid.repeat(width, axis=1), axis=1).repeat(height, axis=0)
+        return self.split(rows[self._top :][: self._rows * SIDE])
 
     def under(self, tiles: Ints, masks: Ints) -> Ints:
         """Each tile ANDed with its mask's tile."""
@@ -87,13 +90,21 @@ class SequenceMemory:
     """One sequence as a tall image. Rows that were never loaded, or lie past its end, have every mirror on."""
 
     def __init__(self, frames: int, geometry: Geometry) -> None:
-        self._rows, self._columns = geometry.grid
-        self._grid = np.full(((frames + 1) * self._rows, self._columns), FULL, np.int32)
+        (self._rows, self._columns), self._height, self._top = geometry.grid, geometry.dmd[0], geometry.corner[0]
+        self._grid = np.full(((frames + 1) * self._height // SIDE, self._columns), FULL, np.int32)
         self._index: tuple[Ints, Ints] | None = None
+        self._rest, self._next_frame = np.zeros(0, np.uint8), -1  # rows that are short of a row of tiles
 
-    def load(self, first_frame: int, numbers: Ints) -> None:
-        self._grid[first_frame * self._rows :][: len(numbers)] = numbers
-        self._index = None
+    def load(self, first_frame: int, rows: Bytes, tiles: Tiles) -> None:
+        """Take in whole frames, `[row, byte]`. Tiles begin at the picture's first row, and may span two loads."""
+        first, frames = first_frame * self._height - self._top, len(rows) // self._height
+        if first_frame == self._next_frame and len(self._rest):
+            rows, first = np.vstack([self._rest, rows]), first - len(self._rest)
+        skipped = max(-first, -first % SIDE)
+        end = len(rows) - (len(rows) - skipped) % SIDE
+        numbers = tiles.split(rows[skipped:end])
+        self._grid[(first + skipped) // SIDE :][: len(numbers)] = numbers
+        self._rest, self._next_frame, self._index = rows[end:].copy(), first_frame + frames, None
 
     def windows(self, top_rows: Ints) -> tuple[Ints, Ints, Ints]:
         """The patterns, cells and tiles of the windows that start at these mirror rows."""

@@ -14,7 +14,6 @@ from spid.core.config import Fault, load_config
 from spid.core.errors import CaptureError, SpidError
 from spid.core.geometry import SQUARE, cell_list
 from spid.core.rig import Library
-from spid.sim.alp import MEMORY_FRAMES
 from spid.sim.simulator import Simulator
 from spid_drivers import alp
 from spid_drivers.alp import Alp, AlpError, Dev, DmdMask16K, FlutWrite, Proj, Seq, load_library
@@ -108,7 +107,7 @@ REFUSALS = {
     "too little data": (1006, lambda b: b.put(1000)),
     "a second open": (1004, lambda b: b.library.ask("AlpDevAlloc", 0, 0)),
     "a wrong device": (1003, lambda b: b.library.call("AlpDevHalt", 999)),
-    "too much memory": (1007, lambda b: b.library.ask("AlpSeqAlloc", b.device, 1, MEMORY_FRAMES)),
+    "too much memory": (1007, lambda b: b.library.ask("AlpSeqAlloc", b.device, 1, 87_381)),
     "too fast": (1005, lambda b: b.call("AlpSeqTiming", b.sequence, 0, 43, 0, 0, 0)),
     "too wide a pulse": (1005, lambda b: b.call("AlpSeqTiming", b.sequence, 0, 44, 0, 44, 0)),
     "an odd table offset": (1005, lambda b: b.call("AlpSeqControl", b.sequence, Seq.FLUT_OFFSET9, 100)),

@@ -26,6 +26,7 @@ int32_t AlpProjStart(uint32_t device, uint32_t sequence) { CHECK(sequence == SEQ
 int32_t AlpDevInquire(uint32_t device, int32_t kind, int32_t *out) {
     switch (kind) {
     case 2000: *out = 4242; return 0;
+    case 2003: *out = 87381; return 0;
     case 2016: *out = 0; return 0;
     case 2021: *out = 4; return 0;
     case 2057: *out = 768; return 0;

@@ -27,7 +27,8 @@ class Evidence(ABC):
 
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
-        self.channels, self._geometry = len(simulator.config.detectors), simulator.config.geometry
+        self.channels, self._geometry = len(simulator.config.detectors), simulator.board.geometry
+        self._turn = simulator.config.geometry.turn
         # For each cell in the grid's order, `block * 16 + cell`.
         self._blocked = self._geometry.cell_map(np.arange(self._geometry.blocks * CELLS).reshape(-1, CELLS)).ravel()
 
@@ -74,8 +75,8 @@ class Evidence(ABC):
         return picture
 
     def image(self, picture: Floats) -> Bytes:
-        """A picture with the rig's vignetting undone: `[y, x]` or `[y, x, channel]`."""
-        return as_image(picture / self._simulator.optics.vignette)
+        """A picture turned as frames are, with the rig's vignetting undone: `[y, x]` or `[y, x, channel]`."""
+        return as_image(self._turn(picture / self._simulator.optics.vignette))
 
     def picture(self, iterations: int | None = None) -> Bytes:
         """The image of `smoothest`."""

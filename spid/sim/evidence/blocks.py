@@ -127,7 +127,7 @@ class BlockEvidence(Evidence):
         finest = np.zeros((self._geometry.blocks * BLOCK**2 // block**2, block**2))
         for group in self._groups or self._group():
             finest[group.blocks] = group.rows[np.ptp(group.rows, axis=1) > 0].any(axis=0)
-        return (shrink(from_blocks(finest), CELL) > 0).astype(int)
+        return self._turn(shrink(from_blocks(finest), CELL) > 0).astype(int)
 
 
 def _without_surplus(group: _Rows) -> _Rows:

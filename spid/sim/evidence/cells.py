@@ -88,7 +88,8 @@ class CellEvidence(Evidence):
         frequency = np.maximum(*np.divmod(spectra.argmax(axis=1), CELL))
         own = np.array([8, 4, 2, 2, 1, 1, 1, 1])[frequency][1:, None]
         means = np.select([measured[:, 0] > 0.99, measured[:, 0] > 0.24, measured[:, 0] > 1e-3], [8, 16, 32], 0)
-        return self._geometry.cell_map(np.minimum(np.where(measured[:, 1:] > 1e-3, own, 32).min(axis=1), means))
+        finest = np.minimum(np.where(measured[:, 1:] > 1e-3, own, 32).min(axis=1), means)
+        return self._turn(self._geometry.cell_map(finest))
 
     def _coefficients(self, picture: Floats, matrix: Floats) -> Floats:
         """`[block * function, cell, channel]`."""

@@ -1,5 +1,6 @@
 """Times one configuration through `capture`, the daemon, a new process and the client."""
 
+import math
 import time
 from collections import defaultdict
 from itertools import cycle, islice
@@ -55,7 +56,7 @@ def through_capture(config: Config, files: list[Path], frames: int) -> tuple[Fig
         figures = {
             "pattern_us": offline.camera.calibration.timing.pattern_us,
             "modelled_upload_s": offline.simulator.alp.upload_s,
-            "board_mib": sum(bank.frames for bank in offline.camera.devices.dmd.layout.banks) * 96 / 1024,
+            "board_mib": offline.camera.devices.dmd.layout.frames * math.prod(config.geometry.dmd) / 2**23,
             "start_s": opened_s - start_s,
         }
     return figures | {name: float(np.median(row)) for name, row in rows.items() if max(row) > 0}, frame
