@@ -1,5 +1,6 @@
 """A calibration: how to time the samples, and how to turn volts into light."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -10,10 +11,13 @@ from pydantic import Field, PrivateAttr, model_validator
 from spid.core.arrays import Floats
 from spid.core.errors import InputError
 from spid.core.files import Strict
-from spid.core.geometry import SQUARE, Geometry
+from spid.core.geometry import BLOCK, SQUARE, Geometry
 
 MOST_SAMPLES = 256
 DIMMEST_FLAT = 0.05
+TICK_NOISE = 4  # times `calibration.noise`
+TYPICAL_PIXELS = BLOCK**2 / 4  # a mid-grey block under a pattern that is half on
+MARGIN_US = 2  # after a pattern's last sample
 _HEADROOM = 1.25
 _POWERS = [(y, degree - y) for degree in range(5) for y in range(degree + 1)]
 
@@ -47,6 +51,11 @@ class Pace(Strict):
         if self.delay_us + self.samples * self.interval_us >= self.pattern_us:
             raise ValueError("the samples do not fit into the pattern time")
         return self
+
+
+def interval_for(window_us: float, samples: int, scan_us: float) -> float:
+    """The time between samples that spreads them over a window, in periods of a 20 MHz timebase."""
+    return max(math.floor(window_us / samples * 20) / 20, scan_us)
 
 
 class Timing(Pace):
@@ -125,6 +134,33 @@ class Calibration(Strict):
         timing = self.timing.model_copy(update=dict(self.ticks.timing))
         return self.model_copy(update={"timing": timing, "detectors": detectors, "ticks": None})
 
+    def slowed(self, pattern_us: int, scan_us: float) -> Calibration:
+        """At a longer pattern time, which adds samples that have settled. So noise and lag fall in proportion."""
+        old, window_us = self.timing, pattern_us - self.timing.delay_us - MARGIN_US
+        samples = min(int(window_us // scan_us), MOST_SAMPLES)
+        timing = {
+            "pattern_us": pattern_us,
+            "samples": samples,
+            "interval_us": interval_for(window_us, samples, scan_us),
+        }
+        share, fewer = old.samples * old.interval_us / window_us, old.samples / samples
+        detectors = [
+            detector.model_copy(
+                update={
+                    "lag": [(n == 0) + (tap - (n == 0)) * share for n, tap in enumerate(detector.lag)],
+                    "dark_variance": detector.dark_variance * max(share, fewer),
+                    "variance_per_pixel": detector.variance_per_pixel * share,
+                }
+            )
+            for detector in self.detectors
+        ]
+        return self.model_copy(update={"timing": old.model_copy(update=timing), "detectors": detectors, "ticks": None})
+
+    def noise(self, white: float = 1) -> float:
+        """That of a typical reading, in white pixels, when this share of the calibrated light counts as white."""
+        variances = [d.dark_variance / white**2 + d.variance_per_pixel * TYPICAL_PIXELS / white for d in self.detectors]
+        return math.sqrt(sum(variances) / len(variances))
+
     def by_key(self) -> dict[str, Calibration]:
         """The calibration at each of its timings, by what the file's keys for that timing begin with."""
         return {"": self} | ({"ticks.": self.for_ticks()} if self.ticks else {})
@@ -152,8 +188,11 @@ class Calibration(Strict):
                 f"this bundle's patterns span the view, and would give {needed_v:.3g} V where {limit_v:g} V clips; "
                 f"lower the detector's gain {needed_v / limit_v:.2g} times or more, and run `spid calibrate`"
             )
-        range_v = max(min(r for r in ranges_v if r >= needed_v), self.timing.range_v)
-        louder = (range_v / self.timing.range_v) ** 2  # a DAQ's own noise grows with its range
+        return self.in_range(max(min(r for r in ranges_v if r >= needed_v), self.timing.range_v))
+
+    def in_range(self, range_v: float) -> Calibration:
+        """With another input range."""
+        louder = max(range_v / self.timing.range_v, 1) ** 2  # a DAQ's own noise grows with its range
         timing = self.timing.model_copy(update={"range_v": range_v})
         ticks = self.ticks and self.ticks.model_copy(update={"detectors": _noisier(self.ticks.detectors, louder)})
         return self.model_copy(update={"timing": timing, "detectors": _noisier(self.detectors, louder), "ticks": ticks})

@@ -13,9 +13,13 @@ from spid.core.arrays import Bools, Floats, Ints
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause, InputError
 from spid.core.geometry import BLOCK, split_cells
+from spid.core.tuning import TUNING
 from spid_drivers.calibration import (
     DIMMEST_FLAT,
+    MARGIN_US,
     MOST_SAMPLES,
+    TICK_NOISE,
+    TYPICAL_PIXELS,
     Calibration,
     Detector,
     Pace,
@@ -24,25 +28,22 @@ from spid_drivers.calibration import (
     Ticks,
     Timing,
     flat_terms,
+    interval_for,
 )
 from spid_drivers.devices import Devices
+from spid_drivers.flicker import Flicker, find_flicker, probe_length, without_flicker
 from spid_drivers.plausibility import implausibility
 from spid_drivers.response import steadied, unlagged
 
 _SLOW_US, _SETTLED_US = 500, 450  # slow enough for any usable detector
 _MAINS_CYCLES = 100  # slow patterns that last a whole number of flicker periods, at 100 and at 120 Hz
-_FLICKERS_HZ = (100, 120)
 _DELAYS_US = (2, 6, 10, 14, 18, 22, 26, 30, 35, 40, 50, 65, 85, 110, 150, 200, 300, _SETTLED_US)
 _UNSETTLED = 0.08  # the share of a step that may be left for the lag filter to undo
 _TICK_UNSETTLED = 0.5  # the same in ticks, where the pattern time leaves no choice
-_TICK_NOISE = 4  # times `calibration.noise`
 _TICK_LEFT_OVER = 0.002  # the share of a step that may outlast the lag filter
 _TICK_GROWTH = 1.06  # from one pattern time that may be chosen to the next
-_MARGIN_US = 2
 _TAPS = 4
-_HEADROOM = 1.15
-_STEADY = 0.002  # flicker under this share needs no remedy
-_TYPICAL_PIXELS = BLOCK**2 / 4  # a mid-grey block under a pattern that is half on
+_STRONG_FLICKER = 0.02  # from which it shows the inputs' offsets
 _BLANK, _WORST_CONDITION = 0.03, 300
 _NEEDS_TARGET = "calibration needs a blank, evenly lit white target that fills the view"
 
@@ -51,8 +52,7 @@ _NEEDS_TARGET = "calibration needs a blank, evenly lit white target that fills t
 class Findings:
     """What calibration saw on its way, for the report."""
 
-    flicker: float = 0
-    flicker_hz: int = 0
+    flicker: Flicker | None = None
     settling: list[tuple[float, float]] = field(default_factory=list)  # delay in µs, share of a step reached
     noise: list[tuple[float, float]] = field(default_factory=list)  # pattern time in µs, noise in white pixels
     tick_noise: dict[int, float] = field(default_factory=dict)  # the same, for each pattern time tried for ticks
@@ -117,8 +117,9 @@ class Calibrator:
         return calibration if implausibility(with_ticks, self._config) else with_ticks
 
     @property
-    def _needs_whole_periods(self) -> bool:
-        return bool(self.findings.flicker) and not self._reference
+    def _flicker(self) -> Flicker | None:
+        """That which no diode divides out."""
+        return None if self._config.daq.reference else self.findings.flicker
 
     @property
     def _most_samples(self) -> int:
@@ -140,19 +141,16 @@ class Calibrator:
         step = (on - off)[:detectors].mean(axis=1)
         if (np.abs(step) <= 5 * np.diff(off[:detectors]).std(axis=1) + 1e-9).any():
             raise CaptureError(Cause.LIGHT, f"a detector sees no light from the DMD; check its cable; {_NEEDS_TARGET}")
-        needed = _HEADROOM * np.abs(on).max()
+        needed = TUNING.headroom * np.abs(on).max()
         self._range_v = min((r for r in self._devices.daq.abilities.ranges_v if r >= needed), default=self._range_v)
 
-        seconds = np.arange(count) * _SLOW_US * 1e-6
-        waves = np.exp(2j * np.pi * np.outer(seconds, _FLICKERS_HZ)) * 2 / count
-        depths = (np.abs(on[0] @ waves) - np.abs(off[0] @ waves)) / abs(step[0])
-        if depths.max() > _STEADY:
-            self.findings.flicker, self.findings.flicker_hz = float(depths.max()), _FLICKERS_HZ[depths.argmax()]
+        self.findings.flicker = flicker = self._find_flicker(float(off[0].mean()), float(np.sign(step[0])))
         if name := self._config.daq.reference:
             offset_v = 0.0
-            if self.findings.flicker > 10 * _STEADY:
+            if flicker and flicker.depth > _STRONG_FLICKER:
                 # Against the diode, lit and dark readings lie on two lines, which meet where there is no light at all.
-                wave = waves[:, depths.argmax()]
+                wave = np.exp(2j * np.pi * flicker.hz * _SLOW_US * 1e-6 * np.arange(count))
+                wave -= wave.mean()
                 slope_on, slope_off = (((v[:-1] @ wave) / (v[-1] @ wave)).real for v in (on, off))
                 base_on, base_off = (
                     on[:-1].mean(1) - slope_on * on[-1].mean(),
@@ -164,6 +162,13 @@ class Calibrator:
             if abs(level_v) <= 10 * np.diff(on[-1], 2).std():
                 raise CaptureError(Cause.LIGHT, "the reference diode sees too little light; check its cable and gain")
             self._reference = Reference(input=name, level_v=level_v, offset_v=offset_v)
+
+    def _find_flicker(self, dark_v: float, sign: float) -> Flicker | None:
+        """At the fastest pace, so that no flicker passes for a slower one."""
+        timing = self._timing(1, self._devices.daq.scan_us, 1)
+        self._devices.set_timing(timing)
+        volts = self._volts(np.ones(_TAPS + 3 * probe_length(pattern_s := timing.pattern_us * 1e-6), bool))[0, _TAPS:]
+        return find_flicker(sign * (volts - dark_v), pattern_s)
 
     def _measure_settling(self) -> None:
         """Follow a change of pattern to the detector's output."""
@@ -182,7 +187,7 @@ class Calibrator:
 
     def _shortest_us(self, delay_us: int) -> int:
         """The shortest pattern time with room for one sample after this delay."""
-        return max(self._devices.dmd.shortest_pattern_us, math.ceil(delay_us + self._devices.daq.scan_us + _MARGIN_US))
+        return max(self._devices.dmd.shortest_pattern_us, math.ceil(delay_us + self._devices.daq.scan_us + MARGIN_US))
 
     def _fitting(self, window_us: float) -> int:
         """The most samples that a window has room for."""
@@ -190,30 +195,29 @@ class Calibrator:
 
     def _timing(self, delay_us: int, window_us: float, samples: int) -> Timing:
         """The samples, spread evenly over a window that follows the delay."""
-        interval_us = math.floor(window_us / samples * 20) / 20  # in periods of a 20 MHz timebase
         return Timing(
-            pattern_us=max(self._shortest_us(delay_us), math.ceil(delay_us + window_us + _MARGIN_US)),
+            pattern_us=max(self._shortest_us(delay_us), math.ceil(delay_us + window_us + MARGIN_US)),
             delay_us=delay_us,
             samples=samples,
-            interval_us=max(interval_us, self._devices.daq.scan_us),
+            interval_us=interval_for(window_us, samples, self._devices.daq.scan_us),
             range_v=self._range_v,
         )
 
     def _choose_timing(self) -> Timing:
         """The shortest pattern time at which readings are as quiet as the configuration asks."""
         settings, scan_us = self._config.calibration, self._devices.daq.scan_us
-        delay_us, most, flickers = self._delay_us(_UNSETTLED), self._most_samples, self._needs_whole_periods
-        if flickers and most == 1:
-            raise InputError("the light flickers and this DAQ cannot average; set daq.reference, or use steady light")
-        # The mean over one whole period of the flicker is steady.
-        window_us = 1e6 / self.findings.flicker_hz if flickers else self._shortest_us(delay_us) - delay_us - _MARGIN_US
-        samples = self._fitting(window_us) if flickers else 1
+        delay_us, most, longest_us = self._delay_us(_UNSETTLED), self._most_samples, settings.longest_pattern_us
+        if self._flicker:
+            longest_us = min(longest_us, self._flicker.longest_pattern_us)
+            if self._flicker.longest_pattern_us < self._shortest_us(delay_us):
+                raise self._flicker.refusal()
+        window_us, samples = float(self._shortest_us(delay_us) - delay_us - MARGIN_US), 1
         while True:
             self._devices.set_timing(timing := self._timing(delay_us, window_us, samples))
             noise = self._typical_noise(self._measure_variances([[1.0]] * len(self._offsets_v)))
             self.findings.noise.append((timing.pattern_us, noise))
-            room_us = settings.longest_pattern_us - delay_us - _MARGIN_US
-            if noise <= settings.noise or window_us >= room_us or most == 1 or flickers:
+            room_us = longest_us - delay_us - MARGIN_US
+            if noise <= settings.noise or window_us >= room_us or most == 1:
                 return timing
             if samples >= window_us // scan_us or samples == most:
                 window_us = min(window_us * 1.3 + scan_us, room_us)
@@ -222,7 +226,7 @@ class Calibrator:
     def _choose_ticks(self, frame_us: int, pixels_v: Floats) -> Ticks | None:
         """The shortest pattern time that will do for video, if it is shorter than a frame's."""
         shortest_us = self._shortest_us(self._delay_us(_TICK_UNSETTLED))
-        if self._needs_whole_periods or shortest_us >= frame_us:
+        if shortest_us >= frame_us:
             return None
         steps = math.ceil(math.log(frame_us / shortest_us, _TICK_GROWTH))
         times_us = [int(shortest_us * _TICK_GROWTH**step) for step in range(steps)]
@@ -234,13 +238,13 @@ class Calibrator:
 
     def _try_ticks(self, pattern_us: int, pixels_v: Floats) -> Ticks | None:
         """What holds at this pattern time, unless its readings are too noisy or its lag cannot be undone."""
-        delay_us = min(self._delay_us(_UNSETTLED), int(pattern_us - self._devices.daq.scan_us - _MARGIN_US))
-        window_us = pattern_us - delay_us - _MARGIN_US
+        delay_us = min(self._delay_us(_UNSETTLED), int(pattern_us - self._devices.daq.scan_us - MARGIN_US))
+        window_us = pattern_us - delay_us - MARGIN_US
         self._devices.set_timing(timing := self._timing(delay_us, window_us, self._fitting(window_us)))
         lags, left_over = self._measure_lag()
         variances = self._measure_variances(lags)
         self.findings.tick_noise[timing.pattern_us] = noise = self._typical_noise(variances)
-        if noise > _TICK_NOISE * self._config.calibration.noise or left_over > _TICK_LEFT_OVER:
+        if noise > TICK_NOISE * self._config.calibration.noise or left_over > _TICK_LEFT_OVER:
             return None
         pace = Pace(**timing.model_dump(exclude={"range_v"}))
         return Ticks(timing=pace, detectors=_in_pixels(lags, variances, pixels_v))
@@ -249,7 +253,7 @@ class Calibrator:
         """In white pixels."""
         dark, lit, step_v = variances
         pixels = BLOCK**2 * self._devices.unzoned[self._block].mean()
-        return math.sqrt(np.mean((dark + (lit - dark).clip(0) * _TYPICAL_PIXELS / pixels) * (pixels / step_v) ** 2))
+        return math.sqrt(np.mean((dark + (lit - dark).clip(0) * TYPICAL_PIXELS / pixels) * (pixels / step_v) ** 2))
 
     def _measure_lag(self) -> tuple[list[list[float]], float]:
         """Each detector's filter that undoes what is left of earlier patterns, and the share of a step that escapes."""
@@ -269,8 +273,11 @@ class Calibrator:
     def _measure_flat(self, lags: list[list[float]]) -> tuple[Floats, Floats]:
         """The volts that the brightest white pixel gives, and the smooth field by which the others fall short."""
         # There and back again, so that drift cancels.
-        there = np.arange(self._devices.geometry.blocks)
-        blocks = np.tile(np.r_[there, there[::-1]], self._patterns_in(1, 1024) // (4 * len(there)) + 1).repeat(2)
+        there, rng = np.arange(self._devices.geometry.blocks), np.random.default_rng(0)
+        passes = np.tile(there, (self._patterns_in(1, 1024) // (4 * len(there)) + 1, 1))
+        if self._flicker:  # or each block would meet the same phases of it in every pass
+            passes = rng.permuted(passes.repeat(2, axis=0), axis=1)
+        blocks = np.hstack([passes, passes[:, ::-1]]).repeat(2)
         volts = self._steady(np.arange(len(blocks)) % 2 == 1, blocks)
         steps = [np.diff(unlagged(row, taps))[::2] for row, taps in zip(volts, lags, strict=True)]
         seen = self._devices.unzoned.any(axis=1)
@@ -306,7 +313,7 @@ class Calibrator:
 
     def _slow_down(self, delay_us: int) -> None:
         interval_us = self._devices.daq.scan_us
-        delay_us = min(delay_us, int(_SLOW_US - interval_us - _MARGIN_US))
+        delay_us = min(delay_us, int(_SLOW_US - interval_us - MARGIN_US))
         self._devices.set_timing(
             Timing(pattern_us=_SLOW_US, delay_us=delay_us, samples=1, interval_us=interval_us, range_v=self._range_v)
         )
@@ -315,4 +322,11 @@ class Calibrator:
         return self._flash(on, np.full(len(on), self._block) if blocks is None else blocks)
 
     def _steady(self, on: Bools, blocks: Ints | None = None) -> Floats:
-        return steadied(self._volts(on, blocks), self._offsets_v, self._reference)
+        volts = steadied(self._volts(on, blocks), self._offsets_v, self._reference)
+        if not self._flicker:
+            return volts
+        lit = on * (1 + (0 if blocks is None else blocks))
+        kinds = lit + (lit.max() + 1) * np.convolve(on, [0, 1, 2])[: len(on)]  # by the patterns before, too
+        return np.stack(
+            [without_flicker(v, kinds, self._flicker, self._devices.timing.pattern_us * 1e-6) for v in volts]
+        )

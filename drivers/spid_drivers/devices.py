@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from spid.core.arrays import Bools
+from spid.core.arrays import Bools, Floats
 from spid.core.clock import Clock
 from spid.core.config import Config, with_options
 from spid.core.geometry import cell_list
@@ -17,7 +17,7 @@ from spid_drivers.daq import Daq
 from spid_drivers.dmd import Dmd, ask_format
 from spid_drivers.layout import Layout
 from spid_drivers.remote import remote_options
-from spid_drivers.response import Response
+from spid_drivers.response import Exposure, Response
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ class Devices:
 
     Attributes:
         on_progress: Called every few tenths of a second while the devices work. It may raise to interrupt them.
+        on_sums: Told of the blocks' sums, as for `Rig.meter`.
+        flicker_depth: What the pilots last showed.
         shown: Patterns started so far.
         display_s: Seconds of display so far.
     """
@@ -68,6 +70,8 @@ class Devices:
         self._library = library
         self.dmd = Dmd(vendors.alp, config.dmd.serial, self._layout(config), self.clock)
         self.daq = make_daq(config, vendors.daq_options)
+        self.on_sums: Callable[[Floats, Bools], None] = lambda sums, seen: None
+        self.exposure, self.flicker_depth = Exposure(), 0.0
         self.shown = 0
         self.display_s = 0.0
         self._dmd_ready = False
@@ -100,7 +104,7 @@ class Devices:
         self.dmd.set_timing(timing)
         self.daq.start(timing)
 
-    def set_calibration(self, calibration: Calibration) -> None:
+    def set_calibration(self, calibration: Calibration, exposure: Exposure | None = None) -> None:
         """Take up a calibration's timing, and its way from volts to light. No pattern may be playing or unread.
 
         Going back to the one before costs no more than `set_timing`.
@@ -114,6 +118,7 @@ class Devices:
         if not (response := next((known for known in self._responses if known.calibration == calibration), None)):
             self._responses.append(response := Response(calibration, self.geometry))
         self.response = response
+        self.exposure = response.exposure = exposure or Exposure()
         self.set_timing(calibration.timing)
 
     def close(self) -> None:

@@ -19,6 +19,9 @@ from spid.core.rig import Library
 
 DARK = -1
 """The shape that lights nothing."""
+THINNED = {4: -2, 1: -3}
+"""The shapes that light a whole block with only so many of each pixel's mirrors, which every layout has too."""
+_THINNED_PIXELS = np.array([[[0, 1, 0], [1, 0, 1], [0, 1, 0]], [[0, 0, 0], [0, 1, 0], [0, 0, 0]]], bool)
 STRIP = BLOCK * MIRRORS
 _TABLE_RANGE = 1 << 18
 _CHUNK = 64  # frames
@@ -45,7 +48,8 @@ class Layout:
 
     def __init__(self, library: Library, unzoned: Bools, geometry: Geometry) -> None:
         self.geometry, self.unzoned, self._wholes = geometry, unzoned, library.wholes
-        self._shapes = np.packbits(geometry.unturn(library.shapes), axis=-1)
+        shapes = np.concatenate([geometry.unturn(library.shapes), np.tile(_THINNED_PIXELS, (BLOCK, BLOCK))])
+        self._shapes, self._first_whole = np.packbits(shapes, axis=-1), len(library.shapes)
         places = geometry.unturn(np.arange(geometry.blocks).reshape(geometry.rows, -1))
         self._row_of, self._column_of = np.divmod(places.ravel().argsort(), places.shape[1])
         top, self._last_row = geometry.corner[0], len(places) - 1
@@ -91,23 +95,28 @@ class Layout:
 
     def entries(self, shapes: Ints, blocks: Ints) -> Ints:
         """The look-up table entries, in strips from the top of their bank, that show each shape on its block."""
-        strips = (self._first_slot[blocks] + shapes) * self._strips + self._last_row - self._row_of[blocks]
+        strips = (self._first_slot[blocks] + self._stored(shapes)) * self._strips
+        strips += self._last_row - self._row_of[blocks]
         strips = np.where((shapes == DARK) | (self._first_slot[blocks] == 0), 0, strips)
-        whole = shapes - len(self._shapes)
+        whole = shapes - self._first_whole
         return np.where(whole < 0, strips, (self.banks[0].slots - len(self._wholes) + whole) * self._strips)
 
     def masked_frames(self, shapes: Ints, blocks: Ints, cells: Bools) -> Iterator[Bytes]:
         """As `contents`, for a board that has no mask: one slot for each pattern, with only `cells` open."""
-        keep = self._packed(cells & self.unzoned)
+        keep, stored = self._packed(cells & self.unzoned), self._stored(shapes)
 
         def slot(number: int) -> _Slot:
             shape, block = shapes[number], blocks[number]
-            if (whole := shape - len(self._shapes)) >= 0:
+            if (whole := shape - self._first_whole) >= 0:
                 return self._whole(whole, cells & self.unzoned)
             place = self._row_of[block], self._column_of[block]
-            return None if shape == DARK else (self._shapes[shape] & keep[block], *place)
+            return None if shape == DARK else (self._shapes[stored[number]] & keep[block], *place)
 
         return self._frames(len(shapes), slot)
+
+    def _stored(self, shapes: Ints) -> Ints:
+        """Each shape's place in a set of copies."""
+        return np.where(shapes < DARK, self._first_whole + DARK - 1 - shapes, shapes)
 
     def _packed(self, cells: Bools) -> Bytes:
         """`[block, cell]` as each block's mirrors, `[block, row, byte]`."""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.errors import CaptureError, Cause
+from spid.core.errors import CaptureError, Cause, ReadingsError
 from spid_drivers.devices import Devices
 from spid_drivers.dmd import SEGMENTS_IN_FLIGHT
 from spid_drivers.layout import DARK
@@ -89,9 +89,7 @@ class Player:
             count = min(max(int(_READ_S / period_s), 1), patterns, self._unread[0])
             volts = self._devices.daq.read(count, count * period_s + _READ_MARGIN_S)
             if max(volts.max(), -volts.min()) >= _FULL_SCALE * min(self._devices.timing.range_v, self._devices.clip_v):
-                raise CaptureError(
-                    Cause.CLIPPING, "the detector's signal clips; dim the light, or run `spid calibrate`"
-                )
+                raise ReadingsError(Cause.CLIPPING, "the detector's signal clips; dim the light, or lower its gain")
             self._volts.append(volts @ np.full(volts.shape[2], 1 / volts.shape[2]))
             patterns, self._unread[0] = patterns - count, self._unread[0] - count
             if not self._unread[0]:

@@ -1,17 +1,45 @@
 """Turns volts into light."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from spid.core.arrays import Floats
 from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import LUMA, Geometry
+from spid.core.geometry import LUMA, MIRRORS, Geometry
 from spid.core.tuning import TUNING
 from spid_drivers.calibration import Calibration, Reference
+from spid_drivers.flicker import Flicker
 
 _PLAIN = 10  # times the scatter of the dark readings, for light that leaves no doubt
 _NOISELESS = 1e-3  # white pixels
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """How the rig meets a light that is not the calibration's. By default it is.
+
+    Attributes:
+        scale: The factor on the readings.
+        lamps: What a reference diode reads, as a share of its calibrated level. It is divided out too.
+        mirrors: How many of each pixel's are on for a block's sum.
+        range_v: The DAQ's, unless it is the calibrated one.
+        burnt_out: The blocks that would clip the detector even so.
+        flicker: That which pilots cancel.
+    """
+
+    scale: float = 1
+    lamps: float = 1
+    mirrors: int = MIRRORS**2
+    range_v: float | None = None
+    burnt_out: tuple[int, ...] = ()
+    flicker: Flicker | None = None
+
+    @property
+    def white(self) -> float:
+        """The share of the calibrated white that readings give as white."""
+        return self.lamps / self.scale
 
 
 def _lighting(volts: Floats, reference: Reference) -> Floats:
@@ -41,7 +69,9 @@ class Response:
 
     Attributes:
         flat: `[channel, y, x]`, the reading that each pixel of a white scene gives.
-        dark_noise: The standard deviation of a dark reading.
+        exposure: That in force.
+        lighting: What any reference diode read in the last play, as a share of its calibrated level.
+        dark_v, reference_v: The last play's highest volts: of a detector with no mirror on, and of any diode.
     """
 
     def __init__(self, calibration: Calibration, geometry: Geometry) -> None:
@@ -55,8 +85,12 @@ class Response:
         self._dark_variance = np.array([[detector.dark_variance] for detector in detectors])
         self._variance_per_pixel = np.array([[detector.variance_per_pixel] for detector in detectors])
         self._luma_weights = LUMA**2 if len(detectors) == 3 else np.ones(1)
-        # A reading is the difference between a pattern's and a marker's.
-        self.dark_noise = float(np.sqrt(2 * self._dark_variance.mean()))
+        self.exposure, self.lighting, self.dark_v, self.reference_v = Exposure(), 1.0, 0.0, 0.0
+
+    @property
+    def dark_noise(self) -> float:
+        """The standard deviation of a dark reading, which is the difference between a pattern's and a marker's."""
+        return math.sqrt(2 * self._dark_variance.mean()) / self.exposure.white
 
     def light(self, volts: Floats) -> Floats:
         """`[channel, pattern]`, from the volts, `[input, pattern]`, of a play that starts dark and ends twice so.
@@ -67,14 +101,20 @@ class Response:
         if self._reference and self._reference_unproven:
             self._check_reference(_lighting(volts, self._reference))
         steady = steadied(volts, self._offsets_v, self._reference)
+        self.dark_v = float(np.abs(volts[: len(steady), 0]).max())
+        if self._reference:
+            lighting = _lighting(volts, self._reference)
+            self.lighting, self.reference_v = float(lighting.mean()), float(np.abs(volts[-1]).max())
         light = np.stack([unlagged(v / d.pixel_v, d.lag) for v, d in zip(steady, self._detectors, strict=True)])
         for number in sorted(self._unproven):
             self._check_detector(number, light[number])
-        return light
+        return light * self.exposure.scale
 
-    def variance(self, readings: Floats) -> Floats:
-        """`[pattern]`: that of the noise in the luma of these readings, `[channel, pattern]`."""
-        return np.asarray(self._luma_weights @ (self._dark_variance + self._variance_per_pixel * readings.clip(0)))
+    def variance(self, readings: Floats, factors: Floats | float = 1) -> Floats:
+        """`[pattern]`: that of the noise in the luma of readings, `[channel, pattern]`, with `factors` in them."""
+        gain = factors / self.exposure.white
+        variances = self._dark_variance * gain**2 + self._variance_per_pixel * gain * readings.clip(0)
+        return np.asarray(self._luma_weights @ variances)
 
     def _check_reference(self, lighting: Floats) -> None:
         if lighting.max() < -TUNING.dimmest_reference:

@@ -7,22 +7,29 @@ from functools import partial
 import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.errors import CaptureError, Cause
-from spid.core.rig import ALL_ON, MARKER_EVERY, Pending, Readings, Run, played_length
+from spid.core.errors import Cause, ReadingsError
+from spid.core.geometry import MIRRORS
+from spid.core.rig import ALL_ON, LONGEST_PROBE, MARKER_EVERY, Pending, Readings, Run, played_length, room_for
 from spid.core.tuning import TUNING
 from spid_drivers.devices import Devices
-from spid_drivers.layout import DARK
+from spid_drivers.flicker import Pilots, find_flicker, probe_length
+from spid_drivers.layout import DARK, THINNED
 from spid_drivers.player import Player
 
 _DELIVERY_S = 0.02  # the longest that a sample takes to arrive
 _SHIFTS = np.array([-2, -1, 1, 2])
 _CONTROL = -3  # its place in a play
+_SHORTEST_PROBE = 6
+_PLAYS_A_MASK = 5  # at most
 
 
 class _Play:
-    """A run among its dark markers. It ends with a marker, the control, and two more markers."""
+    """A run among its dark markers. It ends with a marker, the control, and two more markers.
 
-    def __init__(self, run: Run, control: tuple[int, int] | None) -> None:
+    With `pilots`, the control is also read all the way through.
+    """
+
+    def __init__(self, run: Run, control: tuple[int, int] | None, pilots: Pilots | None) -> None:
         shapes, blocks = run
         numbers = np.arange(len(shapes))
         self.places = numbers + numbers // MARKER_EVERY + 1
@@ -35,6 +42,11 @@ class _Play:
             self.shapes[_CONTROL], self.blocks[_CONTROL:] = control
         self.markers = np.append(self.places[::MARKER_EVERY] - 1, length + np.array([-4, -2, -1]))
         self.readings: Readings | None = None
+        self.shown, self.pilots = (self.shapes, self.blocks), control and pilots
+        if control and pilots:
+            self.own, self.is_pilot = pilots.places(length)
+            self.shown = np.where(self.is_pilot, control[0], DARK), np.full(len(self.is_pilot), control[1])
+            self.shown[0][self.own], self.shown[1][self.own] = self.shapes, self.blocks
 
 
 class DeviceRig:
@@ -63,19 +75,57 @@ class DeviceRig:
         return self._devices.timing.pattern_us * 1e-6
 
     @property
+    def white(self) -> float:
+        return self._devices.exposure.white
+
+    @property
+    def burnt_out(self) -> Bools:
+        (blocks := np.zeros(self.geometry.blocks, bool))[list(self._devices.exposure.burnt_out)] = True
+        return blocks
+
+    @property
+    def probe_patterns(self) -> int:
+        return min(max(round(TUNING.flicker_probe_s / self.pattern_s), _SHORTEST_PROBE), LONGEST_PROBE)
+
+    @property
     def shown(self) -> int:
         return self._devices.shown
+
+    @property
+    def _pilots(self) -> Pilots | None:
+        flicker = self._devices.exposure.flicker
+        return flicker and Pilots(flicker, self.pattern_s)
+
+    def room(self, budget: int, masks: int) -> int:
+        if pilots := self._pilots:
+            budget -= (pilots.period + pilots.spacing) * _PLAYS_A_MASK * masks + budget // pilots.spacing
+        return room_for(budget, masks)
+
+    def meter(self, sums: Readings, seen: Bools) -> None:
+        self._devices.on_sums(sums.values, seen)
+
+    def check_flicker(self, readings: Readings, block: int) -> None:
+        light = readings.values.mean(axis=0)
+        allowed = TUNING.least_flicker * light.mean() + TUNING.mask_sigmas * np.sqrt(readings.variance.mean())
+        if np.ptp(light) > allowed + TUNING.least_noise:  # which motion may explain too, so look for longer
+            count = probe_length(self.pattern_s)
+            volts = self.flash(np.r_[False, np.ones(count, bool), False, False], np.full(count + 3, block))
+            longer = self._devices.response.light(volts).mean(axis=0)
+            if flicker := find_flicker(longer[1:-2] - longer[0], self.pattern_s):
+                raise ReadingsError(Cause.LIGHT, str(flicker.refusal()))
 
     def set_mask(self, cells: Bools) -> None:
         self._player.set_mask(cells)
 
     def flash(self, on: Bools, blocks: Ints) -> Floats:
-        return self._player.play(np.r_[np.where(on, ALL_ON, DARK), DARK], np.r_[blocks, blocks[-1]])[:, :-1]
+        shapes, blocks = np.r_[np.where(on, ALL_ON, DARK), DARK], np.r_[blocks, blocks[-1]]
+        return self._player.play(self._exposed(shapes, blocks), blocks)[:, :-1]
 
     def start(self, runs: Sequence[Run], control: tuple[int, int] | None = None) -> list[Pending]:
-        plays = [_Play(run, control) for run in runs]
+        plays = [_Play(run, control, self._pilots) for run in runs]
         if shown := [play for play in plays if play.places.size]:
-            self._player.start(np.concatenate([p.shapes for p in shown]), np.concatenate([p.blocks for p in shown]))
+            shapes, blocks = np.hstack([play.shown for play in shown])
+            self._player.start(self._exposed(shapes, blocks), blocks)
             self._plays += shown
         return [partial(self._wait_for, play) for play in plays]
 
@@ -95,24 +145,34 @@ class DeviceRig:
             play.readings = self._read(play)
         return wanted.readings or Readings(np.zeros((len(self.flat), 0)), np.zeros(0))
 
+    def _exposed(self, shapes: Ints, blocks: Ints) -> Ints:
+        """The shapes as the exposure has them shown."""
+        thinned = np.where(shapes == ALL_ON, THINNED.get(self._devices.exposure.mirrors, ALL_ON), shapes)
+        return np.where(self.burnt_out[blocks], DARK, thinned)
+
     def _read(self, play: _Play) -> Readings:
-        volts = self._player.collect(len(play.shapes))
+        volts, response = self._player.collect(len(play.shown[0])), self._devices.response
         self._quiet_since = self.clock.now()
-        light = self._devices.response.light(volts)
+        light = response.light(volts)
+        if play.pilots:
+            noise = float(np.sqrt(response.variance(light[:, play.is_pilot]).mean()))
+            lighting = play.pilots.lighting(light, play.is_pilot, noise)
+            light, self._devices.flicker_depth = (light / lighting)[:, play.own], float(np.sqrt(2) * lighting.std())
         mean, markers, places = light.mean(axis=0), play.markers, play.places
-        self._check_markers(mean, markers)
+        self._check_markers(mean, markers, bool(response.exposure.flicker and not play.pilots))
         # A bright control in its own place proves the count, so that `confirm` need not wait for stray samples.
         self._aligned = mean[_CONTROL] - mean[-1] > 4 * TUNING.marker_sigmas * self.dark_noise + 1
         values = np.stack([row[places] - np.interp(places, markers, _smoothed(row[markers])) for row in light])
-        return Readings(values, self._devices.response.variance(values))
+        factors = np.where(play.shapes[places] == ALL_ON, MIRRORS**2 / response.exposure.mirrors, 1)
+        return Readings(values := values * factors, response.variance(values, factors))
 
-    def _check_markers(self, light: Floats, markers: Ints) -> None:
+    def _check_markers(self, light: Floats, markers: Ints, flickers: bool) -> None:
         """A missed and an extra pulse cancel in the count, but between them the dark markers are out of place."""
         around = light[(markers[:, None] + _SHIFTS).clip(0, len(light) - 1)]
         darkest = around.min(axis=1)
         allowed = TUNING.marker_sigmas * self.dark_noise + TUNING.marker_lag * (around.max(axis=1) - darkest) + 1e-3
-        if (light[markers] - darkest > allowed).any():
-            raise CaptureError(Cause.SYNCH, "the samples are out of step with the patterns; check the synch cable")
+        if (light[markers] - darkest > allowed + flickers * np.abs(darkest) / 2).any():
+            raise ReadingsError(Cause.SYNCH, "the samples are out of step with the patterns; check the synch cable")
 
 
 def _smoothed(values: Floats) -> Floats:

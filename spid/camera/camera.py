@@ -10,22 +10,23 @@ from typing import Any, Self
 import structlog
 
 from spid.bundles.loading import load_bundle
-from spid.bundles.manifests import LadderManifest
+from spid.bundles.manifests import LadderManifest, TaskManifest
 from spid.camera.assembly import make_calibrator, open_gate
 from spid.client.wire import Frame
 from spid.core.config import Config
-from spid.core.errors import CaptureError, Cause
+from spid.core.errors import CaptureError, Cause, ReadingsError
 from spid.core.tuning import TUNING
 from spid.policies.base import Develop, Policy
 from spid.policies.registry import is_real_valued, make_policy
-from spid.privacy.gate import library_for
+from spid.privacy.gate import OnReadings, library_for
 from spid.privacy.redaction import FrameRecord, redact
 from spid_drivers.calibration_file import load_calibration
 from spid_drivers.devices import Devices, Vendors, with_dmd_format
+from spid_drivers.exposure import AutoExposure
 
 _RESTS_S = (0, 0.05, 0.2, 0.5, 1, 2)
 _MOST_MODEL_FAULTS = 5
-_ATTEMPTS = 10
+_ATTEMPTS, _EXPOSURES = 10, 5
 _TEMPERATURE_S = 0.5  # between readings in ticks
 
 log = structlog.get_logger()
@@ -71,16 +72,19 @@ class Camera:
                     brightest, self.devices.daq.abilities.ranges_v, config.daq.clip_v
                 )
             self.devices.set_calibration(self.calibration)
-            self._in_force, self._for_ticks = self.calibration, self.calibration.for_ticks()
+            # A task bundle reads no block's sum, and real-valued patterns bypass the detectors.
+            is_automatic = not (isinstance(self.bundle.manifest, TaskManifest) or self._soft)
+            self._exposure = AutoExposure(self.devices, self.calibration, config.calibration, is_automatic)
         except BaseException:
             self.devices.close()
             raise
         self._working = True
         self.start_afresh()
 
-    def start_afresh(self) -> None:
-        """Forget the scene."""
-        self._gate, self._still = open_gate(self.devices), False
+    def start_afresh(self, on_readings: OnReadings | None = None) -> None:
+        """Forget the scene. `on_readings` is as for `Gate`."""
+        self._gate, self._still, self._gain = open_gate(self.devices, on_readings), False, 1.0
+        self._exposure.reset()
 
     def check(self, config: Config) -> None:
         """Make sure that this camera could take frames after a `change` to these settings. Any thread may call this.
@@ -136,19 +140,14 @@ class Camera:
         tick = isinstance(self.bundle.manifest, LadderManifest) and not self._is_photo()
         self._began_s = self.devices.clock.now()
         try:
-            if not self._working:
+            if restart := not self._working:
                 self.devices.connect()
-                self.devices.set_calibration(self._in_force)
                 self.halt()
             self._working = False
-            if (wanted := self._for_ticks if tick else self.calibration) is not self._in_force:
-                self.devices.set_calibration(wanted)
-                self._in_force = wanted
             if not (tick and self._began_s < self._cool_until_s):
                 self.devices.dmd.check_temperatures()
                 self._cool_until_s = self._began_s + _TEMPERATURE_S
-            expose = partial(self._policy.expose, config=self.config)
-            develop, record = self._gate.expose(self.bundle, self.config, expose, self._soft, tick)
+            develop, record = self._expose_in_any_light(tick, restart)
         except CaptureError as error:
             if error.cause == Cause.DMD:
                 self.devices.forget_dmd()
@@ -158,6 +157,20 @@ class Camera:
         self.late_targets += record.outcome.late
         return partial(self._develop, seq, develop, record, self._scene_start_s())
 
+    def _expose_in_any_light(self, tick: bool, restart: bool) -> tuple[Develop, FrameRecord]:
+        """A fault that a change of the light explains costs the frame only its start."""
+        expose = partial(self._policy.expose, config=self.config)
+        attempts = 0
+        while True:
+            try:
+                if (factor := self._exposure.prepare(tick, self._gate.flash, restart)) != 1:
+                    self._gate.relight(factor)
+                return self._gate.expose(self.bundle, self.config, expose, self._soft, tick)
+            except ReadingsError as error:
+                self.halt()
+                if (attempts := attempts + 1) == _EXPOSURES or not self._exposure.explains(error, self._gate.flash):
+                    raise
+
     def halt(self) -> None:
         """Darken the DMD. The next frame proves the mask, and measures everything afresh."""
         self._gate.halt()
@@ -165,11 +178,11 @@ class Camera:
 
     def _develop(self, seq: int, develop: Develop, record: FrameRecord, scene_start_s: float | None) -> Frame:
         try:
-            frame = redact(develop(), record, seq, self.devices.clock.now(), scene_start_s)
+            frame = redact(develop(), record, seq, self.devices.clock.now(), scene_start_s, self._gain)
         except CaptureError as error:
             self._count(seq, error)
             raise
-        self._failures = []
+        self._failures, self._gain = [], frame.header.get("gain", 1)
         return frame
 
     def _count(self, seq: int, error: CaptureError) -> None:

@@ -18,6 +18,7 @@ from spid_drivers.calibration import Calibration, CalibrationError, Timing
 from spid_drivers.calibration_file import load_calibration
 from spid_drivers.daq import Daq
 from spid_drivers.devices import Devices, Vendors, make_daq, with_dmd_format
+from spid_drivers.exposure import AutoExposure
 from spid_drivers.remote import remote_options
 from spid_drivers.usb import find_boards
 
@@ -65,7 +66,8 @@ class Doctor:
             ("dmd", self._dmd, ("alp library",)),
             ("synch", self._synch, ("daq", "dmd")),
             ("calibration", self._calibration, ("synch",) if self._vendors else ()),
-            ("mask", self._mask, ("synch", "calibration")),
+            ("light", self._light, ("synch", "calibration")),
+            ("mask", self._mask, ("light",)),
         )
         passed: set[str] = set()
         try:
@@ -160,10 +162,26 @@ class Doctor:
         timing, ticks = self._found.timing, self._found.for_ticks().timing
         return f"{timing.pattern_us} µs a pattern, {timing.samples} samples; {ticks.pattern_us} µs in ticks"
 
-    def _mask(self) -> str:
+    def _light(self) -> str:
         assert self._devices
         self._before_proof()
-        self._devices.set_calibration(self._found)
+        exposure = AutoExposure(self._devices, self._found, self._config.calibration, is_on=False)
+        gate = open_gate(self._devices)
+        exposure.prepare(False, gate.flash)
+        exposure.examine(gate.flash)
+        gate.check_light()
+        found, pattern_us = exposure.exposure, self._devices.timing.pattern_us
+        text = f"the brightest block has {exposure.brightest:.1%} of the calibrated white"
+        if found.flicker:
+            raise _CaveatError(f"{found.flicker}, and cancelling that slows frames; add a reference diode")
+        if found.burnt_out:
+            raise _CaveatError(f"{len(found.burnt_out)} blocks are burnt out; shade them, or stop the lens down")
+        if pattern_us > self._found.timing.pattern_us:
+            raise _CaveatError(f"{text}, so a pattern takes {pattern_us} µs; add light")
+        return f"{text}, and is steady"
+
+    def _mask(self) -> str:
+        assert self._devices
         if not open_gate(self._devices).prove_mask():
             raise SpidError("too little light to prove the mask; uncover the lens, and light the scene")
         return "dark when masked, lit when not, and in the right place"

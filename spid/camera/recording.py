@@ -20,11 +20,12 @@ _TICK = Fraction(1, 1000)
 _FRAGMENTS = {"movflags": "empty_moov+frag_every_frame+default_base_moof+skip_trailer", "flush_packets": "1"}
 
 
-def save_frame(frame: Frame, folder: Path, stem: str | None = None) -> None:
-    """Write any `STEM.png` and `STEM.json`, or neither. The default stem sorts by time, across a camera's restarts."""
+def save_frame(frame: Frame, folder: Path, stem: str | None = None) -> str:
+    """Write any `STEM.png` and `STEM.json`, or neither, and give the stem. The default sorts by time."""
     stem = stem or f"{int(frame.header['time_ns'])}-{int(frame.header['seq']):06}"
     picture = {folder / f"{stem}.png": image_bytes(frame.image)} if frame.image.size else {}
     write_together(picture | {folder / f"{stem}.json": json.dumps(frame.header).encode() + b"\n"})
+    return stem
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spid.cli.common import Colour, ConfigFile, Endpoint, Frames, Model, Rate, Rig, Size, refuse_without_sim
+from spid.cli.common import Colour, ConfigFile, Endpoint, Frames, Json, Model, Rate, Rig, Size, refuse_without_sim
 from spid.core.clock import Clock
 from spid.core.config import Config, load_config
 from spid.core.errors import InputError, SpidError
@@ -26,6 +26,9 @@ _DEMO_PORT = 8256
 _MOST_FRAMES, _MOST_SECONDS = 1_000_000, 86_400
 
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Serve the live page on this port; 0 picks one.")]
+Sim = Annotated[
+    Path | None, typer.Option(metavar="SCENE", help="Use the simulated rig, with this image, video or folder.")
+]
 
 
 def _with_port(read: Callable[[], Config], port: int | None) -> Config:
@@ -53,6 +56,12 @@ def _usual_port_if_free() -> int:
     return 0
 
 
+def _with_page(read: Callable[[], Config], port: int | None) -> Callable[[], Config]:
+    if port is None and read().web.port is None:
+        port = _usual_port_if_free()
+    return partial(_with_port, read, port)
+
+
 @app.command()
 def demo(
     frames: Frames = None,
@@ -75,10 +84,7 @@ def demo(
         read = partial(
             load_config, config, endpoint=endpoint, model=model, rate=rate, size=size, colour=colour, rig=rig
         )
-        if port is None and read().web.port is None:
-            port = _usual_port_if_free()
-        read = partial(_with_port, read, port)
-        simulator = Simulator(read(), Clock())
+        simulator = Simulator((read := _with_page(read, port))(), Clock())
         hooks = Demo(simulator, out)
         daemon = simulated_daemon(simulator, read, hooks)
         daemon.on_ready = lambda: print(f"Watch at {daemon.page} or with `spid watch`. Ctrl-C stops.", flush=True)
@@ -88,9 +94,7 @@ def demo(
 @app.command()
 def run(
     config: ConfigFile = None,
-    sim: Annotated[
-        Path | None, typer.Option(metavar="SCENE", help="Use the simulated rig, with this image, video or folder.")
-    ] = None,
+    sim: Sim = None,
     endpoint: Endpoint = None,
     port: Port = None,
     frames: Frames = None,
@@ -124,6 +128,43 @@ def run(
 
 
 @app.command()
+def focus(
+    config: ConfigFile = None,
+    sim: Sim = None,
+    port: Port = None,
+    frames: Frames = None,
+    endpoint: Endpoint = None,
+    model: Model = None,
+    colour: Colour = None,
+    rig: Rig = None,
+    as_json: Json = False,
+) -> None:
+    """Show a live sharpness score and a light meter, here and on the page, while you set the lens."""
+    with suppress(KeyboardInterrupt):
+        from spid.cli.focus import FocusAid, showing
+        from spid.service.daemon import Daemon, FrameHooks
+        from spid_drivers.devices import Vendors
+
+        read = _with_page(partial(load_config, config, endpoint=endpoint, model=model, colour=colour, rig=rig), port)
+        with showing(as_json) as show:
+            if sim is None:
+                refuse_without_sim(rig=rig)
+                settings, aid = read(), FocusAid(read(), FrameHooks(), show)
+                daemon = Daemon(settings, Vendors.real(settings), read, aid, store_pause=True)
+            else:
+                from spid.sim.simulator import Simulator
+                from spid.testing.daemon import simulated_daemon
+                from spid.testing.playlist import Playlist
+
+                simulator = Simulator(read(), Clock())
+                simulator.ticks = True
+                daemon = simulated_daemon(simulator, read, FocusAid(read(), Playlist([sim], simulator), show))
+            hint = "Turn the lens until the sharpness is highest. Watch at {}. Ctrl-C stops."
+            daemon.on_ready = lambda: print(hint.format(daemon.page), file=sys.stderr, flush=True)
+            _serve(daemon, frames)
+
+
+@app.command()
 def capture(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the frames and their headers.")],
     more: Annotated[list[Path] | None, typer.Argument(metavar="SCENE", help="More scenes for --sim.")] = None,
@@ -139,6 +180,9 @@ def capture(
     ] = None,
     pitch: Annotated[bool, typer.Option("--pitch", help="Also write how finely each cell was measured.")] = False,
     evidence: Annotated[bool, typer.Option("--evidence", help="Also draw all that the readings reveal.")] = False,
+    readings: Annotated[
+        bool, typer.Option("--readings", help="With --model none, also write the patterns and their readings.")
+    ] = False,
     config: ConfigFile = None,
     model: Model = None,
     rate: Rate = None,
@@ -149,13 +193,15 @@ def capture(
     """Take frames into files, without sockets and as fast as possible."""
     with suppress(KeyboardInterrupt):
         settings = load_config(config, model=model, rate=rate, size=size, colour=colour, rig=rig)
+        if readings and settings.model != "none":
+            raise InputError("readings show what a model hides, so --readings needs --model none")
         from spid.cli.capture import Span, capture_real, capture_scenes
 
         forbid_core_dumps()
         if sim:
-            capture_scenes(settings, sim + (more or []), out, Span(frames, seconds), evidence, pitch)
+            capture_scenes(settings, sim + (more or []), out, Span(frames, seconds), evidence, pitch, readings)
         elif more:
             raise InputError("scene files need the simulated rig; put --sim before them")
         else:
             refuse_without_sim(rig=rig, evidence=evidence, pitch=pitch)
-            capture_real(settings, out, Span(frames, seconds))
+            capture_real(settings, out, Span(frames, seconds), readings)

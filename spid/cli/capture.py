@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from spid.bundles.loading import is_task
 from spid.camera.camera import Camera
+from spid.camera.readings import ReadingsFile
 from spid.camera.recording import save_frame
 from spid.client.wire import Frame
 from spid.core.clock import VirtualClock
@@ -64,8 +65,13 @@ def _save_array(path: Path, array: NDArray[Any]) -> None:
     write_whole(path, encoded.getvalue())
 
 
+def _keep_readings(camera: Camera) -> ReadingsFile:
+    camera.start_afresh((readings := ReadingsFile(camera.devices.response.flat)).add)
+    return readings
+
+
 def capture_scenes(
-    config: Config, paths: Sequence[Path], out: Path, span: Span, with_evidence: bool, with_pitch: bool
+    config: Config, paths: Sequence[Path], out: Path, span: Span, with_evidence: bool, with_pitch: bool, raw: bool
 ) -> None:
     """Capture each file as a separate scene on the simulated rig."""
     if with_pitch and not span.is_numbered:
@@ -79,12 +85,15 @@ def capture_scenes(
         scenes = opened_ahead(files, config.colour, offline.camera.config.geometry)
         for path, scene in zip(progress(files, "Capturing"), scenes, strict=True):
             offline.show_scene(scene, ticks=bool(span.seconds))
+            readings = _keep_readings(offline.camera) if raw else None
             evidence = gather_any(offline.simulator) if with_evidence else None
             pitches = PitchRecord(offline.simulator) if with_pitch else None
             for number, frame in enumerate(span.watch(offline.camera)):
                 save_frame(frame, out, f"{path.stem}-{number:04}" if span.is_numbered else path.stem)
                 if pitches:
                     pitches.end_frame()
+            if readings:
+                write_whole(out / f"{path.stem}.readings.npz", readings.encoded())
             if pitches:
                 _save_array(out / f"{path.stem}.pitch.npy", pitches.pitches())
             if isinstance(evidence, TaskEvidence):
@@ -93,10 +102,12 @@ def capture_scenes(
                 write_whole(out / f"{path.stem}.evidence.png", image_bytes(evidence.picture()))
 
 
-def capture_real(config: Config, out: Path, span: Span) -> None:
-    """Capture from the real rig."""
+def capture_real(config: Config, out: Path, span: Span, raw: bool) -> None:
+    """Capture from the real rig. `raw` readings are named after the first frame."""
     vendors = Vendors.real(config)
     make_folder(out)
     with Camera(config, vendors) as camera:
-        for frame in progress(span.watch(camera), "Capturing", span.frames):
-            save_frame(frame, out)
+        readings = _keep_readings(camera) if raw else None
+        stems = [save_frame(frame, out) for frame in progress(span.watch(camera), "Capturing", span.frames)]
+    if readings:
+        write_whole(out / f"{stems[0]}.readings.npz", readings.encoded())

@@ -82,7 +82,7 @@ def calibrate(
 ) -> None:
     """Measure the timing, lag, noise and flat field against a blank white target, and draw a report."""
     from spid.camera.assembly import make_calibrator
-    from spid.camera.calibration_report import draw_report, summarise
+    from spid.camera.calibration_report import draw_report, in_words, summarise
     from spid.core.files import make_folder
     from spid.core.images import image_bytes
     from spid.core.rig import Library
@@ -111,8 +111,13 @@ def calibrate(
         calibration = calibrator.run()
     picture = path.with_name(f"{path.stem}-report.png")
     write_whole(path, calibration.model_dump_json(indent=2).encode() + b"\n")
-    write_whole(picture, image_bytes(draw_report(calibration, calibrator.findings)))
-    report(summarise(calibration, calibrator.findings) | {"file": str(path), "report": str(picture)}, as_json)
+    summary = summarise(calibration, calibrator.findings, settings.calibration)
+    write_whole(picture, image_bytes(draw_report(calibration, calibrator.findings, summary)))
+    if as_json:
+        report(summary | {"file": str(path), "report": str(picture)}, as_json)
+        return
+    verdict, figures = in_words(summary)
+    print(*verdict, "", *figures, "", *map(printable, (f"Saved as {path}", f"Its report is {picture}")), sep="\n")
 
 
 @app.command("install-service")

@@ -189,6 +189,16 @@ class PlannedFault(Strict):
     for_s: Annotated[Number, Field(gt=0)] = 1
 
 
+class PlannedLight(Strict):
+    """A change of the simulated lighting. What it leaves out stays as it was."""
+
+    after_s: Annotated[Number, Field(ge=0)] = 0
+    over_s: Annotated[Number, Field(ge=0)] = 0
+    level: Annotated[Number, Field(ge=0, le=1000)] | None = None
+    flicker: Share | None = None
+    flicker_hz: Annotated[Number, Field(gt=0)] | None = None
+
+
 class Physics(Strict):
     """The simulated rig's light, detector and devices. The defaults are the `ideal` rig."""
 
@@ -211,10 +221,11 @@ class Physics(Strict):
 
 
 class Simulation(Physics):
-    """Changes to the chosen rig, and faults to inject."""
+    """Changes to the chosen rig, and what is to happen to it."""
 
     seed: Annotated[StrictInt, Field(ge=0)] = 0
     faults: Annotated[list[PlannedFault], Field(max_length=10_000)] = []
+    lights: Annotated[list[PlannedLight], Field(max_length=10_000)] = []
 
 
 class Config(Strict):

@@ -36,3 +36,7 @@ class CaptureError(SpidError):
     def __init__(self, cause: Cause, message: str) -> None:
         super().__init__(message)
         self.cause = cause
+
+
+class ReadingsError(CaptureError):
+    """A fault that was inferred from the readings, so that a change of the light may be all there is to it."""

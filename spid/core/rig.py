@@ -15,6 +15,8 @@ ALL_ON = 0
 """In every library, the shape that lights its whole block."""
 MARKER_EVERY = 128
 """A rig shows one dark marker for this many patterns."""
+LONGEST_PROBE = 32
+"""The most patterns that a frame spends on watching for flicker."""
 
 Run = tuple[Ints, Ints]
 """Shapes, and the block on which each is shown."""
@@ -27,7 +29,7 @@ def played_length(patterns: int) -> int:
 
 def room_for(budget: int, masks: int) -> int:
     """The most patterns that fit into a budget under so many masks, beside their markers and checks."""
-    return max(budget - TUNING.check_patterns * masks, 0) * MARKER_EVERY // (MARKER_EVERY + 1)
+    return max(budget - TUNING.check_patterns * masks - LONGEST_PROBE, 0) * MARKER_EVERY // (MARKER_EVERY + 1)
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Library:
 
 @dataclass(frozen=True)
 class Readings:
-    """Light above the dark level, in white pixels. These never leave the process."""
+    """Light above the dark level, in white pixels after exposure. These never leave the process."""
 
     values: Floats  # [channel, pattern]
     variance: Floats  # [pattern], of the noise in their luma
@@ -94,8 +96,29 @@ class Rig(Protocol):
         """How long each pattern is shown."""
 
     @property
+    def white(self) -> float:
+        """The light, as a share of the calibrated white, that readings give as white. Exposure sets it."""
+
+    @property
+    def burnt_out(self) -> Bools:
+        """`[block]`: those that would clip the detector. They get no light, and read as black."""
+
+    @property
+    def probe_patterns(self) -> int:
+        """How many readings `check_flicker` needs."""
+
+    @property
     def shown(self) -> int:
         """Patterns started so far, markers included."""
+
+    def room(self, budget: int, masks: int) -> int:
+        """As `room_for`, less the patterns that cancel any flicker."""
+
+    def meter(self, sums: Readings, seen: Bools) -> None:
+        """Take in the latest sums of the `seen` blocks, and raise if the exposure does not suit them."""
+
+    def check_flicker(self, readings: Readings, block: int) -> None:
+        """Raise if the light flickers, going by `probe_patterns` sums in a row of a block that is still open."""
 
     def set_mask(self, cells: Bools) -> None:
         """Once the display has ended, open these cells, `[block, cell]`, and switch off the mirrors of all others."""

@@ -39,7 +39,24 @@ class Tuning:
     marker_sigmas: float = _tuned(8, "sigmas", "A dark marker that reads brighter than this is out of place.")
     marker_lag: float = _tuned(0.02, "share of the step beside a marker", "What the lag filter may leave undone.")
     dark_markers: int = _tuned(9, "markers", "Averaged for the dark level, which drifts more slowly.")
-    dimmest_reference: float = _tuned(0.1, "share of its calibrated level", "Dividing by less would blow noise up.")
+    dimmest_reference: float = _tuned(0.005, "share of its calibrated level", "Dividing by less would blow noise up.")
+
+    # Following the light
+    faintest_block: float = _tuned(100, "sigmas", "With no block brighter, noise hides a face from the APGs.")
+    usual_light: tuple[float, float] = _tuned(
+        (0.45, 1.1), "shares of white", "The other numbers were chosen with the brightest block in this range."
+    )
+    aimed_light: float = _tuned(0.8, "share of white", "For the brightest part, with room for the light to grow.")
+    room_share: float = _tuned(0.8, "share of the view", "What is brighter than so much may be a window or a lamp.")
+    room_light: float = _tuned(0.45, "share of white", "No window dims the rest of the room further.")
+    exposure_step: float = _tuned(1.4, "factor", "A smaller change of exposure is not worth making.")
+    exposure_leap: float = _tuned(3, "factor", "A tick that is exposed more wrongly must start again.")
+    exposure_s: float = _tuned(0.5, "seconds", "Someone who passes a lamp changes the light for less.")
+    exposure_noise: float = _tuned(1.5, "factor", "Noise may outgrow calibration's aim so far before patterns slow.")
+    headroom: float = _tuned(1.15, "factor", "Above the brightest reading, for drift and for what comes into view.")
+    flicker_probe_s: float = _tuned(0.0014, "seconds", "Mains flicker of 2% shows in this, at most of its phases.")
+    least_flicker: float = _tuned(0.003, "share of the light", "Less is lost in a bright rig's noise.")
+    pilots_per_period: int = _tuned(20, "readings", "Enough to follow a rectified sine to a thousandth.")
 
     # Turning readings into coefficients
     reference_planes: int = _tuned(8, "planes", "Between all-on references, which a moving scene changes.")

@@ -88,6 +88,9 @@ class Ladder:
 
         _play(access, plan, access.room())
 
+    def _still_gain(self, picture: RunningPicture, errors: Floats) -> Floats:
+        return refining_gain(picture, errors)
+
     def _tick(self, access: LadderAccess, skip: Bools) -> None:
         """Measure what has moved. Something else plays whenever the host is thinking."""
         opening, burst, spare = (_patterns_in(access, s) for s in (TUNING.opening_s, TUNING.burst_s, TUNING.deciding_s))
@@ -96,7 +99,7 @@ class Ladder:
         errors = self._errors(access) if self._last_errors is None else self._last_errors
         # The look's own sums, and the references, need room too.
         opening = min(opening, (access.room() - access.geometry.blocks) // 3)
-        still = refining_gain(picture, errors) * ~skip
+        still = self._still_gain(picture, errors) * ~skip
         access.look(
             plan_opening(picture, access.limits, still + moving_gain(picture) * ~skip, opening, opening + burst)
         )

@@ -11,7 +11,7 @@ from spid.core.arrays import Bools, Floats, Ints, read_only
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause
 from spid.core.geometry import CELL, cell_list, enlarge, shrink
-from spid.core.rig import ALL_ON, Readings, Rig, room_for
+from spid.core.rig import ALL_ON, Readings, Rig
 from spid.privacy.limits import Outcome
 from spid.privacy.mask import MaskGuard
 from spid.sensing.sampling import OPEN, Bases, Segment, SoftOptics
@@ -61,7 +61,7 @@ class Access:
 
     def room(self, masks: int = 1) -> int:
         """The most patterns that the rest of the frame may ask for, under so many masks."""
-        return room_for(self._budget - self.spent, masks)
+        return self._mask.rig.room(self._budget - self.spent, masks)
 
     def close(self) -> Outcome:
         """End the frame. This is the gate's call: a policy that makes it loses the frame."""

@@ -6,15 +6,24 @@ what each frame measures before it knows anything.
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
-from spid.core.errors import CaptureError, Cause
+from spid.core.errors import CaptureError, Cause, ReadingsError
 from spid.core.rig import ALL_ON, Pending, Readings, Rig, Run
 from spid.core.tuning import TUNING
 
 _REMEDY = "power-cycle the board, and update its ALP library if that does not help"
+
+
+class Shown(NamedTuple):
+    """A run, with the cells that were open, `[block, cell]`, and what it read."""
+
+    run: Run
+    cells: Bools
+    readings: Pending
 
 
 def _sums(blocks: Ints) -> Run:
@@ -33,8 +42,10 @@ class MaskGuard:
         avoided: The blocks that no check lights.
     """
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, keeps_readings: bool = False) -> None:
         self.rig = rig
+        self._shown: list[Shown] | None = [] if keeps_readings else None
+        self._cells = rig.unzoned
         self.proved = False
         self._blocks = np.arange(rig.geometry.blocks)
         self._rows, self._columns = np.divmod(self._blocks, rig.geometry.columns)
@@ -80,14 +91,17 @@ class MaskGuard:
             light = self._read_sums(self._play_sums).values.mean(axis=0)
             if light[~opened].max() > self._leak_limit():
                 what = "is in the wrong place" if opened.any() else "does not switch the mirrors off"
-                raise CaptureError(Cause.MASK, f"the DMD's mask {what}; {_REMEDY}")
+                raise ReadingsError(Cause.MASK, f"the DMD's mask {what}; {_REMEDY}")
             if light[opened].sum() < self._light[opened].sum() / 2 - len(light) * self._noise():
-                raise CaptureError(Cause.MASK, f"the DMD's mask does not let light through; {_REMEDY}")
+                raise ReadingsError(Cause.MASK, f"the DMD's mask does not let light through; {_REMEDY}")
         self._witness = int(np.where(self._open, 0, self._light).argmax())
         self.proved = True
 
     def check_place(self) -> None:
-        """End a frame: under a chequered mask that has slipped in any direction, the closed blocks leak."""
+        """End a frame: under a chequered mask that has slipped in any direction, the closed blocks leak.
+
+        An open block is then read several times in a row, which shows whether the light has begun to flicker.
+        """
         if not self.can_mask():
             return
         closed = self._chequer == self._chequer[self._light.argmax()]
@@ -95,7 +109,10 @@ class MaskGuard:
         brightest = brightest[(self._light * closed)[brightest] > 0]
         self._set_mask(self.rig.unzoned & ~closed[:, None])
         self._witness = int(brightest[0])
-        self._expect_dark(self._play_sums(brightest))
+        lit = int((self._light * self._open).argmax())
+        readings = self._play_sums(np.append(brightest, [lit] * self.rig.probe_patterns))
+        self._expect_dark(readings[: len(brightest)])
+        self.rig.check_flicker(readings[len(brightest) :], lit)
 
     def survey(self) -> Readings:
         """Read every block's sum, which also tells the blocks that are bright enough to be witnesses."""
@@ -104,11 +121,27 @@ class MaskGuard:
         return readings
 
     def note_light(self, sums: Readings, seen: Bools) -> None:
-        """Take in the latest sums of the `seen` blocks."""
+        """Take in the latest sums of the `seen` blocks.
+
+        Raises:
+            CaptureError: If the exposure does not suit them, or no APG could judge in this light.
+        """
+        self.rig.meter(sums, seen & ~self.avoided)
         self._light = np.where(seen, sums.values.mean(axis=0), self._light) * ~self.avoided
         self._bright = self._light > max(
             self._noise() / TUNING.witness_open, TUNING.witness_light * np.sort(self._light)[-2]
         )
+        if self._light.max() ** 2 < TUNING.faintest_block**2 * sums.variance.max():
+            raise ReadingsError(Cause.LIGHT, "there is too little light; light the scene, or open the lens")
+
+    def take_readings(self) -> list[Shown]:
+        """If it keeps them, those since the last call."""
+        shown, self._shown = self._shown or [], None if self._shown is None else []
+        return shown
+
+    def relight(self, factor: float) -> None:
+        """The exposure has changed the readings by this factor."""
+        self._light = self._light * factor
 
     def flash(self, on: Bools, blocks: Ints) -> Floats:
         """As `Rig.flash`, under an open mask."""
@@ -213,11 +246,14 @@ class MaskGuard:
 
     def _expect_dark(self, readings: Readings) -> None:
         if readings.values.mean(axis=0).max() > self._leak_limit():
-            raise CaptureError(Cause.MASK, f"light came through the DMD's mask; if that goes on, {_REMEDY}")
+            raise ReadingsError(Cause.MASK, f"light came through the DMD's mask; if that goes on, {_REMEDY}")
 
     def _queue(self, *runs: Run) -> list[Pending]:
         light = self._light * self._open
-        return self.rig.start(runs, (ALL_ON, int(light.argmax())) if light.max() > 0 else None)
+        pending = self.rig.start(runs, (ALL_ON, int(light.argmax())) if light.max() > 0 else None)
+        if self._shown is not None:
+            self._shown += [Shown(run, self._cells, own) for run, own in zip(runs, pending, strict=True)]
+        return pending
 
     def _open_up(self, blocks: Ints) -> Readings:
         """Open the whole mask, and read the sums of `blocks`."""
@@ -238,6 +274,7 @@ class MaskGuard:
 
     def _set_mask(self, cells: Bools) -> None:
         self.rig.set_mask(cells)
+        self._cells = cells
         self._open, self._witness = (cells == self.rig.unzoned).all(axis=1), None
 
     def _play_sums(self, blocks: Ints) -> Readings:

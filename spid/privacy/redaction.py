@@ -12,9 +12,10 @@ from spid.client.wire import Frame, make_frame, make_prediction
 from spid.core.arrays import Bools, Bytes, Floats
 from spid.core.config import Config
 from spid.core.errors import CaptureError, Cause
-from spid.core.geometry import CELL, Geometry, as_image, enlarge, patch_at, shrink
+from spid.core.geometry import BLOCK, CELL, Geometry, as_image, enlarge, patch_at, shrink
 from spid.core.tuning import TUNING
 from spid.privacy.limits import Outcome
+from spid.sensing.gain import gain_for
 
 FILL, SILHOUETTE = 128, 45
 
@@ -30,6 +31,8 @@ class FrameRecord:
     patterns: int
     time_ns: int
     start_s: float  # on the rig's clock
+    white: float = 1  # as `Rig.white`
+    burnt_out: Bools | bool = False  # as `Rig.burnt_out`
 
 
 def _is_anonymized(bundle: Bundle[Manifest]) -> bool:
@@ -39,10 +42,12 @@ def _is_anonymized(bundle: Bundle[Manifest]) -> bool:
     return isinstance(bundle.manifest, LadderManifest) and "face" in bundle.targets
 
 
-def redact(content: Floats, record: FrameRecord, seq: int, now_s: float, scene_start_s: float | None = None) -> Frame:
+def redact(
+    content: Floats, record: FrameRecord, seq: int, now_s: float, scene_start_s: float | None = None, gain: float = 1
+) -> Frame:
     """Frame number `seq`, from a picture, `[channel, y, x]` from 0 to 1, or the probabilities of a task's labels.
 
-    `scene_start_s` is when a simulated rig's scene began, on the rig's clock.
+    `scene_start_s` is when a simulated rig's scene began, on the rig's clock. `gain` is the last frame's.
 
     Raises:
         CaptureError: If the content is not what the bundle's kind of frame holds.
@@ -71,8 +76,12 @@ def redact(content: Floats, record: FrameRecord, seq: int, now_s: float, scene_s
         chances = (round(float(chance), 2) for chance in content.clip(0, 1))
         return make_prediction(dict(zip(labels, chances, strict=True)), **header)
     filled, masked, blurred = map(geometry.cell_map, (outcome.filled, outcome.masked, outcome.blurred))
+    header["gain"] = gain = gain_for(content * np.float32(record.white), gain)
+    picture = content * np.float32(record.white * gain)
+    if np.any(record.burnt_out):
+        picture[:, enlarge(np.reshape(record.burnt_out, (geometry.rows, -1)), BLOCK)] = 1
     # Most places that may show a small target show none, and flat grey would cost far more of the picture.
-    _blend_in(picture := content.copy(), blurred, filled, power=2, reach=2)
+    _blend_in(picture, blurred, filled, power=2, reach=2)
     if outcome.silhouettes is not None:
         silhouettes = geometry.cell_map(outcome.silhouettes)
         _draw_silhouettes(picture, silhouettes, filled)

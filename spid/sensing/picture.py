@@ -128,8 +128,7 @@ class RunningPicture(Coefficients):
         self.block_variance[seen] = sums.variance[seen] / NORMS[0] ** 2
         compared = seen & ~any_of(self._uncovered)
         lighting = self._lighting(new, old, compared & (self.quiet.min(axis=1) > 1))
-        self.coefficients *= (factors := lighting[..., None, None])
-        self.precision /= lighting.mean() ** 2
+        self.relight(factors := lighting[..., None, None])
         step = np.abs(new - lighting * old).max(axis=0) * compared
         noise = np.sqrt(2 * self.block_variance)
         stirred = step > TUNING.block_stir / NORMS[0] + TUNING.stir_sigmas * noise
@@ -145,6 +144,11 @@ class RunningPicture(Coefficients):
         same = few or a @ b > TUNING.same_scene * np.sqrt((a @ a) * (b @ b))
         upheaval = changed & (step > TUNING.upheaval * CELL * self.usable.sum(axis=1))
         return BlockChange(stirred, changed, upheaval, bool(same), factors)
+
+    def relight(self, factors: Floats) -> None:
+        """Follow a change of the lighting by these factors, `[channel, 1, 1, 1]`."""
+        self.coefficients *= factors
+        self.precision /= factors.mean() ** 2
 
     def _lighting(self, new: Floats, old: Floats, blocks: Bools) -> Floats:
         """`[channel, 1]`: the factors by which these blocks have changed, if most of them agree."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from typing import Any
 
 import structlog
 
@@ -14,6 +15,7 @@ from spid.client.wire import Frame
 from spid.core.addresses import control_address, own_endpoint, predictions_endpoint
 from spid.core.config import Config, with_options
 from spid.core.errors import CaptureError, InputError, SpidError
+from spid.policies.base import Policy
 from spid.service.access import refuse_shared_secrets
 from spid.service.commands import Change, Commands
 from spid.service.control import control_server
@@ -31,7 +33,13 @@ log = structlog.get_logger()
 
 
 class FrameHooks:
-    """What a simulated rig does around each frame. Real hardware has no scene to arrange, and none to show."""
+    """What a simulated rig does around each frame. Real hardware has no scene to arrange, and none to show.
+
+    Attributes:
+        policy: As for `Camera`.
+    """
+
+    policy: Callable[[Any], Policy[Any]] | None = None
 
     def before_frame(self) -> None:
         """Called before each attempt at a frame."""
@@ -105,7 +113,8 @@ class Daemon:
         with ExitStack() as stack, suppress(_InterruptedError):
             self._open_sockets(stack)
             stack.callback(self._end)
-            self._camera = camera = stack.enter_context(Camera(self._settings.config, self._vendors, self._on_progress))
+            camera = Camera(self._settings.config, self._vendors, self._on_progress, self._hooks.policy)
+            self._camera = stack.enter_context(camera)
             stack.callback(self._notifier.send, "STOPPING=1")
             publishing = stack.enter_context(ThreadPoolExecutor(1, "spid-publishing"))
             publishing.submit(self._describe, camera).result()  # which also starts its thread

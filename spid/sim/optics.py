@@ -10,6 +10,7 @@ import numpy as np
 from spid.core.arrays import Floats, Ints
 from spid.core.config import Config, Physics, RigName
 from spid.core.geometry import BLOCK, CELL, MIRRORS, Geometry, enlarge, shrink
+from spid.sim.lamps import Lamps
 from spid.sim.scenes import Scene
 from spid.sim.tiles import FULL, Showing, Tiles
 
@@ -61,7 +62,7 @@ class Optics:
     """Everything between the scene and the DAQ's inputs."""
 
     def __init__(self, physics: Physics, geometry: Geometry, tiles: Tiles, scene: Scene) -> None:
-        self.physics = physics
+        self.physics, self.lamps = physics, Lamps(physics)
         self._tiles, self._grid = tiles, geometry.grid
         self._worked_out = np.zeros(0, bool)
         down, across = geometry.axes()
@@ -131,17 +132,18 @@ class Optics:
             left = self._unsettled(np.add.outer(np.arange(_MEMORY)[::-1] * showing.period_s, offsets_s))
             weights = np.diff(left, axis=0, prepend=0, append=1)
         turn = 2 * np.pi / _DRIFT_PERIOD_S
-        levels = levels * (1 + physics.drift_per_s / turn * np.sin(turn * seconds)[:, None])
-        if physics.flicker:  # sin(a + b) splits into terms of the pattern and of the sample
-            phases, later = (np.exp(2j * np.pi * physics.flicker_hz * s) for s in (seconds[:, None], offsets_s))
-            levels = np.hstack([levels, physics.flicker * levels * phases.imag, physics.flicker * levels * phases.real])
+        lamps, (flicker, flicker_hz) = self.lamps.levels(showing.starts_s), self.lamps.flicker(showing.starts_s[0])
+        levels = levels * (lamps * (1 + physics.drift_per_s / turn * np.sin(turn * seconds)))[:, None]
+        if flicker:  # sin(a + b) splits into terms of the pattern and of the sample
+            phases, later = (np.exp(2j * np.pi * flicker_hz * s) for s in (seconds[:, None], offsets_s))
+            levels = np.hstack([levels, flicker * levels * phases.imag, flicker * levels * phases.real])
             weights = np.vstack([weights, weights * later.real, weights * later.imag])
         mean_noise: Floats = np.zeros(len(seconds))
         if physics.photoelectrons or physics.amplifier_noise:
             volts = levels.astype(np.float32) @ weights.astype(np.float32)
             noise = self._noise(volts, offsets_s, _DIODE_BLOCKS if channel is None else 1)
             volts += noise
-            mean_noise = noise @ np.full(len(offsets_s), BLOCK**2 / len(offsets_s), np.float32)
+            mean_noise = noise @ np.full(len(offsets_s), BLOCK**2 / len(offsets_s), np.float32) / lamps.clip(1e-3)
         else:
             volts = levels @ weights
         volts *= physics.white_v

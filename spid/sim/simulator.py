@@ -9,8 +9,9 @@ import numpy as np
 from spid.bundles.loading import is_task
 from spid.core.arrays import Floats
 from spid.core.clock import Clock
-from spid.core.config import Config, Fault, with_options
+from spid.core.config import Config, Fault, PlannedLight, with_options
 from spid.core.errors import InputError
+from spid.core.files import validate
 from spid.sensing.sampling import Bases, Segment, acquire
 from spid.sim.alp import MODULES, SimulatedAlp
 from spid.sim.board import Board
@@ -44,7 +45,7 @@ class Simulator:
         self.on_weighing: Callable[[Bases, Segment], None] | None = None
         physics, daq = physics_of(self.config), self.config.daq
         self._faults = Faults()
-        self._planned = list(config.simulation.faults)
+        self._planned = [*config.simulation.faults, *sorted(config.simulation.lights, key=lambda light: light.after_s)]
         mirrors = self.config.geometry.unturned
         self.board = Board(mirrors, clock, self._faults, np.random.default_rng(config.simulation.seed))
         self.optics = Optics(physics, mirrors, self.board.tiles, white_target(config.colour, mirrors))
@@ -73,10 +74,17 @@ class Simulator:
         self.start_planned_faults()
 
     def start_planned_faults(self) -> None:
-        """Start the clock of the configuration's faults, unless it is running."""
-        while self._planned:
-            fault = self._planned.pop()
-            self.inject(fault.kind, fault.after_s, fault.for_s)
+        """Start the clock of the configuration's faults and changes of light, unless it is running."""
+        planned, self._planned = self._planned, []
+        for event in planned:
+            if isinstance(event, PlannedLight):
+                self.optics.lamps.plan(event, self.clock.now())
+            else:
+                self.inject(event.kind, event.after_s, event.for_s)
+
+    def change_light(self, **change: float) -> None:
+        """As one of `[[simulation.lights]]`, from now on. Any thread may call this."""
+        self.optics.lamps.plan(validate(PlannedLight, change, "light"), self.clock.now())
 
     def inject(self, kind: Fault | str, after_s: float = 0, for_s: float = 1) -> None:
         """Make a fault begin `after_s` from now on the rig's clock. Any thread may call this."""

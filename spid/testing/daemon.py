@@ -66,6 +66,10 @@ class SimulatedCamera:
         """Look at something else, from the next frame on."""
         self._playlist.play(_paths(scene))
 
+    def change_light(self, **change: float) -> None:
+        """Change the lighting, with the keys of `[[simulation.lights]]`, such as `level=0.1, over_s=5`."""
+        self.simulator.change_light(**change)
+
     def inject(self, kind: Fault | str, after_s: float = 0, for_s: float = 1) -> None:
         """Make a fault happen. docs/simulator.md lists the kinds."""
         self.simulator.inject(kind, after_s, for_s)

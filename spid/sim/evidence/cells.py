@@ -28,6 +28,10 @@ class CellEvidence(Evidence):
     def _learn_tiles(self) -> None:
         """Sort the tiles into ±1 functions of a cell's pixels. Function 0 is flat."""
         weights = 2 * self._simulator.board.tiles.weights(1).astype(int) - MIRRORS**2
+        # A flat tile with only some of each pixel's mirrors on reads a share of what a full one does.
+        is_flat = (np.ptp(weights, axis=1) == 0) & (weights[:, 0] > -(MIRRORS**2))
+        self._shares = np.where(is_flat, (weights[:, 0] / MIRRORS**2 + 1) / 2, 1)
+        weights[is_flat] = MIRRORS**2
         self._signs = np.sign(weights[:, 0])
         numbers = {weights[FULL].tobytes(): 0}
         self._function_of = np.array(
@@ -46,6 +50,8 @@ class CellEvidence(Evidence):
             self._learn_tiles()
         count, cells = len(showing.starts_s), self._blocked[showing.cells]
         rows, blocks, functions = np.zeros((count, CELLS), np.float32), np.zeros(count, int), np.zeros(count, int)
+        (shares := np.ones(count))[showing.patterns] = self._shares[showing.tiles]
+        readings = readings / shares
         rows[showing.patterns, cells % CELLS] = self._signs[showing.tiles]
         blocks[showing.patterns] = cells // CELLS
         detailed = np.flatnonzero(own := self._function_of[showing.tiles])
