@@ -13,7 +13,7 @@ roughness = np.kron(steps.T @ steps, np.eye(32)) + np.kron(np.eye(32), steps.T @
 for y, x in np.unique(file["corner"], axis=0):
     own = (file["corner"] == (y, x)).all(axis=1)
     patterns = (file["shapes"][file["shape"][own]] * file["open"][own].repeat(8, 1).repeat(8, 2)).reshape(-1, 1024)
-    weight = 0.01 + 100 * file["variance"][own].mean()
+    weight = 3 + 50 * file["variance"][own].mean()
     light = np.linalg.solve(patterns.T @ patterns + weight * roughness, patterns.T @ file["readings"][own])
     picture[:, y : y + 32, x : x + 32] = light.T.reshape(-1, 32, 32)
 

@@ -145,12 +145,14 @@ class Calibrator:
         self._range_v = min((r for r in self._devices.daq.abilities.ranges_v if r >= needed), default=self._range_v)
 
         self.findings.flicker = flicker = self._find_flicker(float(off[0].mean()), float(np.sign(step[0])))
+        if flicker:  # less that of the light from the mirrors that are off
+            wave = np.exp(2j * np.pi * flicker.hz * _SLOW_US * 1e-6 * np.arange(count)) * 2 / count
+            wave -= wave.mean()
+            self.findings.flicker = Flicker(flicker.hz, flicker.depth - float(abs(off[0] @ wave / step[0])))
         if name := self._config.daq.reference:
             offset_v = 0.0
             if flicker and flicker.depth > _STRONG_FLICKER:
                 # Against the diode, lit and dark readings lie on two lines, which meet where there is no light at all.
-                wave = np.exp(2j * np.pi * flicker.hz * _SLOW_US * 1e-6 * np.arange(count))
-                wave -= wave.mean()
                 slope_on, slope_off = (((v[:-1] @ wave) / (v[-1] @ wave)).real for v in (on, off))
                 base_on, base_off = (
                     on[:-1].mean(1) - slope_on * on[-1].mean(),

@@ -44,13 +44,14 @@ class AutoExposure:
         self, devices: Devices, calibration: Calibration, settings: CalibrationSettings, is_on: bool = True
     ) -> None:
         self._devices, self._settings, self._is_on, self._ticks = devices, settings, is_on, False
-        self._paces = [calibration.for_ticks(), calibration.model_copy(update={"ticks": None})]
+        self._paces = [calibration.for_ticks(), calibration]
         daq, pattern_us = devices.daq, calibration.timing.pattern_us
         while pattern_us < settings.longest_pattern_us and daq.abilities.burst != "none":
             pattern_us = min(pattern_us * 3 // 2, settings.longest_pattern_us)
             self._paces.append(calibration.slowed(pattern_us, daq.scan_us))
         self._block_v = np.array([[abs(detector.pixel_v) * BLOCK**2] for detector in calibration.detectors])
-        self._applied: tuple[Exposure, bool] | None = None
+        self._applied = Exposure(), False
+        devices.set_calibration(calibration)
         if is_on:
             devices.on_sums = self._note
         self.reset()
@@ -59,7 +60,8 @@ class AutoExposure:
         """Expect the light of the calibration."""
         self.exposure = Exposure()
         self._light: Floats = np.zeros((len(self._block_v), self._devices.geometry.blocks))  # as shares of white
-        self._suited_s, self._looked_s, self._clipped_s, self._caution = np.inf, 0.0, -np.inf, 1.0
+        self._suited_s, self._caution = np.inf, 1.0
+        self._looked_s = self._clipped_s = self._bright_s = -np.inf
 
     @property
     def brightest(self) -> float:
@@ -145,15 +147,21 @@ class AutoExposure:
 
     def _note(self, sums: Floats, seen: Bools) -> None:
         seen = seen & ~np.isin(np.arange(len(seen)), self.exposure.burnt_out)
-        self._light[:, seen] = self._in_white(sums[:, seen])
+        light = self._in_white(sums[:, seen])
+        self._light *= (light.sum() + _BLACK) / (self._light[:, seen].sum() + _BLACK)  # the others go with these
+        self._light[:, seen] = light
         now, wanted = self.exposure, self._metered(self.exposure)
-        changes = (wanted.white, now.white), (wanted.lamps, now.lamps)
+        changes, now_s = ((wanted.white, now.white), (wanted.lamps, now.lamps)), self._devices.clock.now()
+        is_far = any(_differ(*change, TUNING.exposure_leaps[self._ticks]) for change in changes)
+        if is_brighter := wanted.white > now.white:
+            self._bright_s = now_s
         if wanted == now:
             self._suited_s = np.inf
-        elif not self._ticks or any(_differ(*change, TUNING.exposure_leap) for change in changes):
+        # Light that has just been bright may be so again, and then two exposures would take turns for ever.
+        elif (is_far or not self._ticks) if is_brighter else (is_far and now_s > self._bright_s + TUNING.exposure_s):
             raise _MisexposedError(Cause.LIGHT, "the light changes faster than exposure can follow; steady it")
         else:
-            self._suited_s = min(self._suited_s, self._devices.clock.now())
+            self._suited_s = min(self._suited_s, now_s)
 
     def _metered(self, now: Exposure) -> Exposure:
         """With the scale that the light calls for, unless the present one will do."""

@@ -56,7 +56,8 @@ def find_flicker(light: Floats, pattern_s: float) -> Flicker | None:
     """
     if (mean := light.mean()) <= 0:
         return None
-    shares, padded = light / mean - 1, 64 * len(light)
+    places, padded = np.linspace(-1, 1, len(light)), 64 * len(light)
+    shares = (light - np.polyval(np.polyfit(places, light, 2), places)) / mean
     spectrum, hz = np.abs(np.fft.rfft(shares * np.hanning(len(light)), padded)), np.fft.rfftfreq(padded, pattern_s)
     peak = float(hz[(spectrum * (hz >= min(_LOWEST_HZ, hz[-1] / 8))).argmax()])
     depths, misfits = [], []

@@ -9,7 +9,7 @@ import numpy as np
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.errors import Cause, ReadingsError
 from spid.core.geometry import MIRRORS
-from spid.core.rig import ALL_ON, LONGEST_PROBE, MARKER_EVERY, Pending, Readings, Run, played_length, room_for
+from spid.core.rig import ALL_ON, MARKER_EVERY, Pending, Readings, Run, played_length, room_for
 from spid.core.tuning import TUNING
 from spid_drivers.devices import Devices
 from spid_drivers.flicker import Pilots, find_flicker, probe_length
@@ -19,7 +19,7 @@ from spid_drivers.player import Player
 _DELIVERY_S = 0.02  # the longest that a sample takes to arrive
 _SHIFTS = np.array([-2, -1, 1, 2])
 _CONTROL = -3  # its place in a play
-_SHORTEST_PROBE = 6
+_SHORTEST_PROBE, _LONGEST_PROBE = 6, 32
 _PLAYS_A_MASK = 5  # at most
 
 
@@ -85,7 +85,7 @@ class DeviceRig:
 
     @property
     def probe_patterns(self) -> int:
-        return min(max(round(TUNING.flicker_probe_s / self.pattern_s), _SHORTEST_PROBE), LONGEST_PROBE)
+        return min(max(round(TUNING.flicker_probe_s / self.pattern_s), _SHORTEST_PROBE), _LONGEST_PROBE)
 
     @property
     def shown(self) -> int:
@@ -99,7 +99,7 @@ class DeviceRig:
     def room(self, budget: int, masks: int) -> int:
         if pilots := self._pilots:
             budget -= (pilots.period + pilots.spacing) * _PLAYS_A_MASK * masks + budget // pilots.spacing
-        return room_for(budget, masks)
+        return room_for(budget - self.probe_patterns, masks)
 
     def meter(self, sums: Readings, seen: Bools) -> None:
         self._devices.on_sums(sums.values, seen)

@@ -25,6 +25,7 @@ from spid_drivers.devices import Devices, Vendors, with_dmd_format
 from spid_drivers.exposure import AutoExposure
 
 _RESTS_S = (0, 0.05, 0.2, 0.5, 1, 2)
+_LIGHT_REST_S = 1  # so that frames are soon back when the lights come on
 _MOST_MODEL_FAULTS = 5
 _ATTEMPTS, _EXPOSURES = 10, 5
 _TEMPERATURE_S = 0.5  # between readings in ticks
@@ -71,7 +72,6 @@ class Camera:
                 self.calibration = self.calibration.widened(
                     brightest, self.devices.daq.abilities.ranges_v, config.daq.clip_v
                 )
-            self.devices.set_calibration(self.calibration)
             # A task bundle reads no block's sum, and real-valued patterns bypass the detectors.
             is_automatic = not (isinstance(self.bundle.manifest, TaskManifest) or self._soft)
             self._exposure = AutoExposure(self.devices, self.calibration, config.calibration, is_automatic)
@@ -193,7 +193,8 @@ class Camera:
     def rest_s(self) -> float:
         """How long to rest before the next frame. It grows while frames keep failing, and a still scene has some."""
         if not self._working:
-            return _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
+            rest_s = _RESTS_S[min(len(self._failures), len(_RESTS_S) - 1)]
+            return min(rest_s, _LIGHT_REST_S) if self._failures[-1:] == [Cause.LIGHT] else rest_s
         return max(self._began_s + TUNING.still_period_s - self.devices.clock.now(), 0) if self._still else 0
 
     @property

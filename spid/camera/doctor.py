@@ -167,7 +167,6 @@ class Doctor:
         self._before_proof()
         exposure = AutoExposure(self._devices, self._found, self._config.calibration, is_on=False)
         gate = open_gate(self._devices)
-        exposure.prepare(False, gate.flash)
         exposure.examine(gate.flash)
         gate.check_light()
         found, pattern_us = exposure.exposure, self._devices.timing.pattern_us

@@ -142,10 +142,12 @@ def focus(
     """Show a live sharpness score and a light meter, here and on the page, while you set the lens."""
     with suppress(KeyboardInterrupt):
         from spid.cli.focus import FocusAid, showing
+        from spid.policies.focus import MAX_AGE_S
         from spid.service.daemon import Daemon, FrameHooks
         from spid_drivers.devices import Vendors
 
-        read = _with_page(partial(load_config, config, endpoint=endpoint, model=model, colour=colour, rig=rig), port)
+        read = partial(load_config, config, endpoint=endpoint, model=model, colour=colour, rig=rig)
+        read = _with_page(partial(read, video={"max_age_s": MAX_AGE_S}), port)
         with showing(as_json) as show:
             if sim is None:
                 refuse_without_sim(rig=rig)

@@ -15,8 +15,6 @@ ALL_ON = 0
 """In every library, the shape that lights its whole block."""
 MARKER_EVERY = 128
 """A rig shows one dark marker for this many patterns."""
-LONGEST_PROBE = 32
-"""The most patterns that a frame spends on watching for flicker."""
 
 Run = tuple[Ints, Ints]
 """Shapes, and the block on which each is shown."""
@@ -29,7 +27,7 @@ def played_length(patterns: int) -> int:
 
 def room_for(budget: int, masks: int) -> int:
     """The most patterns that fit into a budget under so many masks, beside their markers and checks."""
-    return max(budget - TUNING.check_patterns * masks - LONGEST_PROBE, 0) * MARKER_EVERY // (MARKER_EVERY + 1)
+    return max(budget - TUNING.check_patterns * masks, 0) * MARKER_EVERY // (MARKER_EVERY + 1)
 
 
 @dataclass(frozen=True)
@@ -112,7 +110,7 @@ class Rig(Protocol):
         """Patterns started so far, markers included."""
 
     def room(self, budget: int, masks: int) -> int:
-        """As `room_for`, less the patterns that cancel any flicker."""
+        """As `room_for`, less the patterns that watch for flicker and cancel it."""
 
     def meter(self, sums: Readings, seen: Bools) -> None:
         """Take in the latest sums of the `seen` blocks, and raise if the exposure does not suit them."""

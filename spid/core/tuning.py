@@ -50,7 +50,7 @@ class Tuning:
     room_share: float = _tuned(0.8, "share of the view", "What is brighter than so much may be a window or a lamp.")
     room_light: float = _tuned(0.45, "share of white", "No window dims the rest of the room further.")
     exposure_step: float = _tuned(1.4, "factor", "A smaller change of exposure is not worth making.")
-    exposure_leap: float = _tuned(3, "factor", "A tick that is exposed more wrongly must start again.")
+    exposure_leaps: tuple[float, float] = _tuned((2, 3), "factors", "A photo, or a tick, further out starts again.")
     exposure_s: float = _tuned(0.5, "seconds", "Someone who passes a lamp changes the light for less.")
     exposure_noise: float = _tuned(1.5, "factor", "Noise may outgrow calibration's aim so far before patterns slow.")
     headroom: float = _tuned(1.15, "factor", "Above the brightest reading, for drift and for what comes into view.")

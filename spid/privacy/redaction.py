@@ -76,7 +76,7 @@ def redact(
         chances = (round(float(chance), 2) for chance in content.clip(0, 1))
         return make_prediction(dict(zip(labels, chances, strict=True)), **header)
     filled, masked, blurred = map(geometry.cell_map, (outcome.filled, outcome.masked, outcome.blurred))
-    header["gain"] = gain = gain_for(content * np.float32(record.white), gain)
+    header["gain"] = gain = gain_for(content * np.float32(record.white), ~filled, gain)
     picture = content * np.float32(record.white * gain)
     if np.any(record.burnt_out):
         picture[:, enlarge(np.reshape(record.burnt_out, (geometry.rows, -1)), BLOCK)] = 1

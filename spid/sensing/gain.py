@@ -2,19 +2,22 @@
 
 import numpy as np
 
-from spid.core.arrays import Floats
+from spid.core.arrays import Bools, Floats
 from spid.core.geometry import BLOCK, CELL, luma_of, shrink
 from spid.core.tuning import TUNING
 
 _DIMMEST = 0.25  # of white, from which the gain is exactly 1
 _AIM = 0.93  # of white, for the brightest cell
 _BLACK = 1e-3  # below which there is no picture to brighten
-_STEPS = 8  # in each doubling, so that the gain tells next to nothing of what is hidden
+_STEPS = 8  # in each doubling
 
 
-def gain_for(picture: Floats, last: float) -> float:
-    """For a picture, `[channel, y, x]` in shares of the calibrated white. The `last` gain stays while it will do."""
-    cells = shrink(luma_of(picture), CELL)
+def gain_for(picture: Floats, shown: Bools, last: float) -> float:
+    """For a picture, `[channel, y, x]` in shares of the calibrated white, by its `shown` cells alone.
+
+    The `last` gain stays while it will do.
+    """
+    cells = shrink(luma_of(picture), CELL) * shown
     brightest, room = float(cells.max()), float(np.quantile(cells, TUNING.room_share))
     # Motion can make one cell too bright, but not a block.
     too_bright = shrink(cells, BLOCK // CELL).max() > (TUNING.usual_light[1] if last >= 1 else 1)

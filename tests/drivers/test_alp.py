@@ -39,8 +39,8 @@ def test_the_driver_through_a_compiled_library(tmp_path, program):
     library.Report(facts, bitmap)
     assert facts[:2] == [ctypes.sizeof(DmdMask16K), ctypes.sizeof(FlutWrite)] == [16_396, 16_392]
     assert facts[2:6] == [524_296, 8, 0, 96]
-    assert facts[6:10] == [0, 2, 3 * 8 + 6, 0]  # frame 3 holds column 2; six strips down, it shows on row 1
-    assert facts[10:] == [77, 28, 10, 8 * 96 * 96, 1, 1]
+    assert facts[6:10] == [0, 2, 7 * 8 + 6, 0]  # frame 7 holds column 2; six strips down, it shows on row 1
+    assert facts[10:] == [77, 28, 26, 8 * 32 * 32 * (9 + 4 + 1), 1, 1]
     open_blocks = np.argwhere(np.unpackbits(np.array(bitmap)).reshape(96, 128))
     assert open_blocks.tolist() == [[row, column] for row in (6, 7, 8) for column in (19, 20, 21)]
     assert (dmd.serial, dmd.temperatures_c) == (4242, {"ddc_fpga": -5, "apps_fpga": 41.5})

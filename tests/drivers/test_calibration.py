@@ -36,11 +36,10 @@ def test_realistic_rigs_come_close_to_the_ideal_one(colour):
 
 
 @pytest.mark.parametrize("flicker_hz", [100, 120])
-def test_flicker_without_a_reference_diode_is_averaged_over_whole_periods(flicker_hz):
-    assert (
-        score("dim", rate=0.1, simulation={"reference_diode": False, "flicker_hz": flicker_hz})
-        > score("ideal", rate=0.1) - 3
-    )
+def test_flicker_without_a_reference_diode_is_cancelled_by_pilots(flicker_hz):
+    ideal = score("ideal", rate=0.1)
+    assert score("lab", rate=0.1, simulation={"flicker": 0.2, "flicker_hz": flicker_hz}) > ideal - 4
+    assert score("dim", rate=0.1, simulation={"reference_diode": False, "flicker_hz": flicker_hz}) > ideal - 6
 
 
 def test_a_slow_detector_and_large_offsets_are_corrected():
@@ -85,6 +84,7 @@ def test_calibrate_stores_what_it_measured_and_capture_uses_it(tmp_path):
     capture = ("capture", "--sim", COFFEE, "--out", tmp_path, "--config", config, "--model", "none", "--rate", 0.05)
     assert_refused(spid(*capture), "spid calibrate")
     found = spid_json("calibrate", "--sim", "--config", config)
+    assert (found["verdict"], "noisy as the aim" in found["advice"][0]) == ("usable", True)
     assert (found["flicker"], found["vignetting"]) == pytest.approx((0.2, 0.4), abs=0.02)
     assert 20 < found["delay_us"] < 40
     assert found["tick_pattern_us"] < found["pattern_us"] / 3

@@ -12,6 +12,7 @@ from helpers import COFFEE, assert_refused, coarse_pixels, offline_camera, spid,
 from spid.camera.assembly import make_calibrator
 from spid.core.clock import VirtualClock
 from spid.core.config import load_config
+from spid.core.errors import CaptureError
 from spid.core.rig import Library
 from spid.sim.simulator import Simulator
 from spid.testing import free_endpoint
@@ -128,7 +129,8 @@ def test_one_inverted_detector_is_found_when_light_first_comes(tmp_path):
     calibration = edited(tmp_path, measured("lab", colour=True), {"detectors.2.pixel_v": negated})
     with offline_camera("none", "lab", colour=True, rate=0.03, calibration=calibration) as rig:
         rig.show_scene(still(np.zeros((256, 256), np.uint8), colour=True))
-        assert rig.take().image.mean() < 5
+        with pytest.raises(CaptureError, match="too little light"):
+            rig.camera.take()
         rig.show_scene(still(coarse_pixels() // 20, colour=True))
         with pytest.raises(CalibrationError, match=r"detectors\.2\.pixel_v"):
             rig.take()
@@ -156,7 +158,7 @@ def test_each_command_refuses_with_one_message(tmp_path, stand_in, command, chan
 RIGS = {
     "exact": {"rig": "ideal"},
     "inverting": {"rig": "dim", "simulation": {"white_v": -0.2, "offset_v": 0.05}},
-    "whole periods": {"rig": "dim", "simulation": {"reference_diode": False}},
+    "pilots": {"rig": "dim", "simulation": {"reference_diode": False}},
     "slow detector": {"rig": "lab", "simulation": {"bandwidth_hz": 500}},
     "slow and noiseless": {"rig": "ideal", "simulation": {"bandwidth_hz": 500}},
     "faint": {"rig": "dim", "simulation": {"white_v": 0.005, "photoelectrons": 5e3, "vignetting": 0.9}},
@@ -173,10 +175,9 @@ def test_what_calibration_writes_opens_and_gives_frames(tmp_path, name):
     assert np.median(frame.image[~frame.mask]) > 220
 
 
-def test_flicker_is_averaged_over_a_whole_period_however_noisy():
+def test_under_flicker_patterns_stay_short_enough_for_pilots_however_noisy():
     wishes = {"noise": 1e-6, "longest_pattern_us": 15_000}
-    timing = json.loads(measure(**RIGS["whole periods"], calibration=wishes))["timing"]
-    assert timing["samples"] * timing["interval_us"] == pytest.approx(10_000, rel=0.002)
+    assert 200 < json.loads(measure(**RIGS["pilots"], calibration=wishes))["timing"]["pattern_us"] <= 250
 
 
 @pytest.mark.parametrize("later_s", [0.001, 0.004, 0.01])

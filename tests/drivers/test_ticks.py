@@ -74,7 +74,6 @@ def test_a_daq_without_bursts_takes_one_sample_in_ticks(mocker):
 
 WITHOUT_TICKS = {
     "at the shortest already": {"rig": "ideal"},
-    "whole periods": {"rig": "dim", "simulation": {"reference_diode": False}},
     "too noisy": {"rig": "dim", "calibration": {"noise": 0.05}},
     "too slow": {"rig": "lab", "simulation": {"bandwidth_hz": 500}},
 }

@@ -181,7 +181,8 @@ def test_a_proved_mask_still_needs_two_bright_blocks(shining, can_mask):
 def test_light_too_faint_to_show_a_leak_above_the_noise_proves_nothing():
     faint = np.zeros(VIEW.shape, np.uint8)
     faint[::32, ::32] = 255
-    assert not SmallRig(faint, rig="lab").gate.prove_mask()
+    with pytest.raises(CaptureError, match="too little light"):
+        SmallRig(faint, rig="lab").gate.prove_mask()
     assert SmallRig(texture() // 8, rig="lab").gate.prove_mask()
 
 

@@ -50,7 +50,7 @@ def pixels_of(chosen, side=CELL):
 def test_nothing_of_a_filled_cell_reaches_any_pixel(side, colour):
     one = picture(0, 1 + 2 * colour)
     other = np.where(pixels_of(FILLED), picture(1, len(one)), one)
-    config = small_config(colour=colour).model_copy(update={"size": side * VIEW.grid[0]})
+    config = small_config(colour=colour).model_copy(update={"size": side * 32})
     record = FrameRecord(Bundle("", LADDER, {}, []), config, VIEW, Outcome(FILLED, FILLED, BLURRED), 0, 0, 0)
     first, second = (redact(content, record, 0, 0) for content in (one, other))
     assert np.array_equal(first.image, second.image)
@@ -75,12 +75,20 @@ def test_blurring_keeps_a_flat_colour_flat_beside_a_filled_cell():
     assert np.array_equal(image, np.where(pixels_of(FILLED)[..., None], 128, [204, 51, 102]))
 
 
+def test_the_gain_does_not_depend_on_what_is_filled():
+    dim = picture() / 10
+    frames = [frame_of(np.where(pixels_of(FILLED), hidden, dim), FILLED) for hidden in np.float32([0, 0.2, 3])]
+    assert frames[0].header["gain"] > 10
+    assert all(frame.header == frames[0].header and np.array_equal(frame.image, frames[0].image) for frame in frames)
+
+
 def test_the_header_comes_from_the_record():
     frame = frame_of(picture(), filled=cells(0), masked=cells(1), name="hall")
     assert np.array_equal(frame.mask, pixels_of(cells(1)))
     del frame.header["mask"]
     assert frame.header == {
         "schema": 1,
+        "gain": 1,
         "dtype": "uint8",
         "shape": [96, 128],
         "msg": "hall",
@@ -144,7 +152,7 @@ def test_a_silhouette_is_an_oval_that_depends_on_nothing_under_it_or_in_a_zone(s
     heads, zone = cells(5) | cells(3, slice(4)), cells(6)
     one = np.where(pixels_of(heads | zone), picture(0, 1 + 2 * colour), np.float32(0.8))
     other = np.where(pixels_of(heads | zone), picture(1, len(one)), one)
-    config = small_config(colour=colour).model_copy(update={"size": side * VIEW.grid[0]})
+    config = small_config(colour=colour).model_copy(update={"size": side * 32})
     outcome = Outcome(heads | zone, heads | zone, NO_CELL, silhouettes=heads)
     record = FrameRecord(Bundle("", LADDER, {}, []), config, VIEW, outcome, 0, 0, 0)
     first, second = (redact(content, record, 0, 0).image for content in (one, other))

@@ -24,6 +24,7 @@ from spid.core.clock import VirtualClock
 from spid.core.config import Config, model_parts, with_options
 from spid.core.files import write_whole
 from spid.core.geometry import Geometry, as_image
+from spid.privacy.redaction import FILL, SILHOUETTE
 from spid.sim.evidence.base import Evidence
 from spid.sim.scenes import Still
 from spid.testing.offline import DECISION_S, OfflineCamera
@@ -62,6 +63,13 @@ class Findings:
         """Add a row of pictures, if there is room."""
         if len(self.galleries) < _ROWS:
             self.galleries.append(pictures)
+
+
+def in_own_light(frame: Frame) -> Bytes:
+    """A frame's image without its gain, to set beside the scene. The fills stay as they are."""
+    fills = frame.mask[:, :, None] & np.isin(image := np.atleast_3d(frame.image), (FILL, SILHOUETTE))
+    undone = np.where(fills, image, np.rint(image / frame.header["gain"]).clip(0, 255))
+    return np.asarray(undone.reshape(frame.image.shape), np.uint8)
 
 
 def slug(text: str) -> str:
@@ -166,7 +174,7 @@ class Evaluation:
         def part(name: str) -> Arrays:
             if name == "published":
                 frame = shot()[0] if extras else unrecorded()
-                return {name: frame.image, "mask": frame.mask, "refused": np.array(frame.header["seq"])}
+                return {name: in_own_light(frame), "mask": frame.mask, "refused": np.array(frame.header["seq"])}
             return {name: shot()[1].picture() if name == "evidence" else shot()[1].pitches()}
 
         scene, arrays = fingerprint(self.camera, np.asarray(image), image.size), Arrays()

@@ -12,7 +12,7 @@ from spid.core.geometry import CELL, enlarge, shrink
 from spid.privacy.redaction import FILL, SILHOUETTE
 from spid.sim.scenes import Still
 from spid_tools.eval.crops import Crop
-from spid_tools.eval.evaluation import Arrays, Evaluation, Findings
+from spid_tools.eval.evaluation import Arrays, Evaluation, Findings, in_own_light
 from spid_tools.eval.exposure import EXPOSED, Sight, counted, crowds, left_visible
 from spid_tools.eval.scores import inside, samples_across, share
 
@@ -76,7 +76,7 @@ def _watch(evaluation: Evaluation, image: Image.Image) -> Arrays:
     offline, config = evaluation.ticking, evaluation.config
     offline.show_scene(Still(image, config.colour, config.geometry), ticks=True)
     evidence, frames = offline.gather_evidence(), list(offline.camera.watch(seconds=_TICKS_S))
-    published = most_detailed(np.stack([frame.image for frame in frames]), np.stack([frame.mask for frame in frames]))
+    published = most_detailed(np.stack([*map(in_own_light, frames)]), np.stack([frame.mask for frame in frames]))
     return {
         "published": published,
         "pitches": evidence.pitches(),
