@@ -13,17 +13,18 @@ _STEPS = 8  # in each doubling
 
 
 def gain_for(picture: Floats, shown: Bools, last: float) -> float:
-    """For a picture, `[channel, y, x]` in shares of the calibrated white, by its `shown` cells alone.
+    """For a picture, `[channel, y, x]` in shares of the calibrated white. The `last` gain stays while it will do.
 
-    The `last` gain stays while it will do.
+    Cells that are not `shown` count only towards whether the picture is dim at all.
     """
-    cells = shrink(luma_of(picture), CELL) * shown
+    cells = shrink(luma_of(picture), CELL)
+    is_dim, cells = cells.max() < _DIMMEST / (TUNING.headroom if last <= 1 else 1), cells * shown
     brightest, room = float(cells.max()), float(np.quantile(cells, TUNING.room_share))
     # Motion can make one cell too bright, but not a block.
     too_bright = shrink(cells, BLOCK // CELL).max() > (TUNING.usual_light[1] if last >= 1 else 1)
     if too_bright:
         wanted = max(_AIM / brightest, min(TUNING.room_light / room, 1) if room > 0 else 1)
-    elif _BLACK < brightest < _DIMMEST / (TUNING.headroom if last <= 1 else 1):
+    elif is_dim and brightest > _BLACK:
         wanted = _AIM / brightest
     else:
         return 1
