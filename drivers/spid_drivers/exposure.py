@@ -93,7 +93,7 @@ class AutoExposure:
         if isinstance(error, _MisexposedError):
             self._adjust()
             return True
-        before, light, clipped = self.exposure, self._light.sum(), error.cause == Cause.CLIPPING
+        before, light, clipped = self.exposure, float(self._light.sum()), error.cause == Cause.CLIPPING
         if clipped:  # if it is again, the light is uneven within a block or in time
             again, self._clipped_s = self._devices.clock.now() < self._clipped_s + _BURNT_S, self._devices.clock.now()
             self._caution = min(self._caution * TUNING.exposure_step, 2) if again else 1
@@ -103,7 +103,7 @@ class AutoExposure:
             if other.cause in (Cause.CLIPPING, Cause.LIGHT):
                 raise
             return False
-        after, stepped = self.exposure, light and _differ(self._light.sum() + _BLACK, light, TUNING.headroom)
+        after, stepped = self.exposure, light and _differ(float(self._light.sum()) + _BLACK, light, TUNING.headroom)
         return bool(clipped or stepped or after.scale != before.scale or bool(after.flicker) != bool(before.flicker))
 
     def examine(self, flash: Flash, clipped: bool = False) -> None:

@@ -108,7 +108,7 @@ class Response:
         light = np.stack([unlagged(v / d.pixel_v, d.lag) for v, d in zip(steady, self._detectors, strict=True)])
         for number in sorted(self._unproven):
             self._check_detector(number, light[number])
-        return light * self.exposure.scale
+        return np.asarray(light * self.exposure.scale)
 
     def variance(self, readings: Floats, factors: Floats | float = 1) -> Floats:
         """`[pattern]`: that of the noise in the luma of readings, `[channel, pattern]`, with `factors` in them."""

@@ -94,7 +94,7 @@ class DeviceRig:
     @property
     def _pilots(self) -> Pilots | None:
         flicker = self._devices.exposure.flicker
-        return flicker and Pilots(flicker, self.pattern_s)
+        return Pilots(flicker, self.pattern_s) if flicker else None
 
     def room(self, budget: int, masks: int) -> int:
         if pilots := self._pilots:

@@ -46,7 +46,7 @@ def _white_v(calibration: Calibration) -> float:
 
 
 def _flats(calibration: Calibration) -> list[Floats]:
-    view = Geometry(*(pixels // BLOCK for pixels in calibration.pixels))
+    view = Geometry(calibration.pixels[0] // BLOCK, calibration.pixels[1] // BLOCK)
     return [detector.flat_field(view) for detector in calibration.detectors]
 
 

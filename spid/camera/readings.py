@@ -7,7 +7,7 @@ import numpy as np
 
 from spid.core.arrays import Floats
 from spid.core.geometry import BLOCK, MIRRORS, ONE_BLOCK, shrink
-from spid.privacy.mask import Shown
+from spid.core.rig import Shown
 from spid.privacy.redaction import FrameRecord
 from spid.sensing.coding import ladder_shapes
 

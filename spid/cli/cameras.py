@@ -56,7 +56,7 @@ def _usual_port_if_free() -> int:
     return 0
 
 
-def _with_page(read: Callable[[], Config], port: int | None) -> Callable[[], Config]:
+def _with_page(read: Callable[[], Config], port: int | None) -> partial[Config]:
     if port is None and read().web.port is None:
         port = _usual_port_if_free()
     return partial(_with_port, read, port)
@@ -141,8 +141,8 @@ def focus(
 ) -> None:
     """Show a live sharpness score and a light meter, here and on the page, while you set the lens."""
     with suppress(KeyboardInterrupt):
+        from spid.camera.focus import MAX_AGE_S
         from spid.cli.focus import FocusAid, showing
-        from spid.policies.focus import MAX_AGE_S
         from spid.service.daemon import Daemon, FrameHooks
         from spid_drivers.devices import Vendors
 

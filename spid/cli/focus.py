@@ -11,11 +11,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from spid.bundles.loading import Bundle, first_manifest
+from spid.camera.focus import Focus
 from spid.client.wire import Frame
 from spid.core.config import Config
 from spid.core.errors import InputError
 from spid.core.geometry import CELL
-from spid.policies.focus import Focus
 from spid.service.daemon import FrameHooks
 
 Show = Callable[[dict[str, Any]], None]

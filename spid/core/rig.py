@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -69,6 +69,14 @@ class Readings:
 
 Pending = Callable[[], Readings]
 """Waits for a run's readings."""
+
+
+class Shown(NamedTuple):
+    """A run, with the cells that were open, `[block, cell]`, and what it read."""
+
+    run: Run
+    cells: Bools
+    readings: Pending
 
 
 class Rig(Protocol):

@@ -17,10 +17,10 @@ from spid.core.arrays import Bools, Floats, Ints
 from spid.core.config import Config, Privacy
 from spid.core.errors import InputError
 from spid.core.geometry import any_of
-from spid.core.rig import Library, Rig
+from spid.core.rig import Library, Rig, Shown
 from spid.privacy.access import Access, PaperAccess, TaskAccess
 from spid.privacy.ladder_access import LadderAccess
-from spid.privacy.mask import MaskGuard, Shown
+from spid.privacy.mask import MaskGuard
 from spid.privacy.redaction import FrameRecord
 from spid.privacy.scene import SceneMemory
 from spid.sensing.coding import ladder_shapes

@@ -6,24 +6,15 @@ what each frame measures before it knows anything.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from spid.core.arrays import Bools, Floats, Ints
 from spid.core.errors import CaptureError, Cause, ReadingsError
-from spid.core.rig import ALL_ON, Pending, Readings, Rig, Run
+from spid.core.rig import ALL_ON, Pending, Readings, Rig, Run, Shown
 from spid.core.tuning import TUNING
 
 _REMEDY = "power-cycle the board, and update its ALP library if that does not help"
-
-
-class Shown(NamedTuple):
-    """A run, with the cells that were open, `[block, cell]`, and what it read."""
-
-    run: Run
-    cells: Bools
-    readings: Pending
 
 
 def _sums(blocks: Ints) -> Run:

@@ -93,7 +93,7 @@ class Daemon:
         self.page: str | None = None
         self.on_ready: Callable[[], object] = lambda: None
         self._vendors = vendors
-        self._reread = lambda: with_options(read := reread(), dmd={"format": read.dmd.format or config.dmd.format})
+        self._reread = reread
         self._hooks = hooks
         self._notifier = Notifier()
         self._stored_pause = StoredPause(self.endpoint) if store_pause else None
@@ -260,7 +260,9 @@ class Daemon:
 
     def _reread_and_check(self) -> tuple[Settings, bool]:
         try:
-            self._check(settings := Settings.of(self._reread()))
+            config = self._reread()
+            dmd_format = config.dmd.format or self._settings.config.dmd.format
+            self._check(settings := Settings.of(with_options(config, dmd={"format": dmd_format})))
         except SpidError as error:
             log.error("reload refused", reason=str(error))
             raise

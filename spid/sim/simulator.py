@@ -9,7 +9,7 @@ import numpy as np
 from spid.bundles.loading import is_task
 from spid.core.arrays import Floats
 from spid.core.clock import Clock
-from spid.core.config import Config, Fault, PlannedLight, with_options
+from spid.core.config import Config, Fault, PlannedFault, PlannedLight, with_options
 from spid.core.errors import InputError
 from spid.core.files import validate
 from spid.sensing.sampling import Bases, Segment, acquire
@@ -45,7 +45,8 @@ class Simulator:
         self.on_weighing: Callable[[Bases, Segment], None] | None = None
         physics, daq = physics_of(self.config), self.config.daq
         self._faults = Faults()
-        self._planned = [*config.simulation.faults, *sorted(config.simulation.lights, key=lambda light: light.after_s)]
+        lights = sorted(config.simulation.lights, key=lambda light: light.after_s)
+        self._planned: list[PlannedFault | PlannedLight] = [*config.simulation.faults, *lights]
         mirrors = self.config.geometry.unturned
         self.board = Board(mirrors, clock, self._faults, np.random.default_rng(config.simulation.seed))
         self.optics = Optics(physics, mirrors, self.board.tiles, white_target(config.colour, mirrors))

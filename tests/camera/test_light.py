@@ -11,11 +11,11 @@ from PIL import Image, ImageFilter
 
 from spid.camera.camera import Camera
 from spid.camera.doctor import Doctor
+from spid.camera.focus import MAX_AGE_S, Focus
 from spid.cli.capture import Span, capture_scenes
 from spid.core.clock import VirtualClock
 from spid.core.config import load_config
 from spid.core.errors import CaptureError, InputError
-from spid.policies.focus import MAX_AGE_S, Focus
 from spid.sensing.gain import gain_for
 from spid.sim.scenes import Still, open_scene
 from spid.sim.simulator import Simulator
