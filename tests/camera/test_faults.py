@@ -8,7 +8,6 @@ from structlog.testing import capture_logs
 
 from spid.core.config import Fault
 from spid.core.errors import CaptureError, Cause
-from spid.sim.tiles import FULL
 
 CAUSES = {
     Fault.MISSED_PULSE: Cause.SYNCH,
@@ -75,7 +74,7 @@ class Watch:
 
     def __init__(self, simulator):
         self.leaks, self.fine_leaks = [], []
-        self._play_start_s = self._end_s = 0
+        self._play_start_s, self._end_s, self._tiles = 0, 0, simulator.board.tiles
         simulator.on_readings = self._see
 
     def _see(self, showing, readings):
@@ -85,7 +84,9 @@ class Watch:
         held = HELD.ravel()[showing.cells]
         rows, columns = np.divmod(showing.cells[held], 32)
         _, lit_in_quadrant = np.unique(showing.patterns[held] * 256 + rows // 2 * 16 + columns // 2, return_counts=True)
-        if (showing.tiles[held] != FULL).any() or (lit_in_quadrant != 4).any():
+        # Against glare, a sum is read with fewer mirrors, but as many in each pixel.
+        uneven = np.ptp(self._tiles.weights(1)[np.unique(showing.tiles[held])], axis=1)
+        if uneven.any() or (lit_in_quadrant != 4).any():
             self.leaks.append(self._play_start_s)
             if len(np.unique(showing.tiles)) > 8:  # more than whole cells and the strips that a slip cuts from them
                 self.fine_leaks.append(self._play_start_s)
