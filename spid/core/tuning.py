@@ -52,7 +52,7 @@ class Tuning:
     exposure_step: float = _tuned(1.4, "factor", "A smaller change of exposure is not worth making.")
     exposure_leaps: tuple[float, float] = _tuned((2, 3), "factors", "A photo, or a tick, further out starts again.")
     exposure_s: float = _tuned(0.5, "seconds", "Someone who passes a lamp changes the light for less.")
-    exposure_noise: float = _tuned(1.5, "factor", "Noise may outgrow calibration's aim so far before patterns slow.")
+    exposure_noise: float = _tuned(2.2, "factor", "Noise may outgrow calibration's aim so far before patterns slow.")
     headroom: float = _tuned(1.15, "factor", "Above the brightest reading, for drift and for what comes into view.")
     flicker_probe_s: float = _tuned(0.0014, "seconds", "Mains flicker of 2% shows in this, at most of its phases.")
     least_flicker: float = _tuned(0.003, "share of the light", "Less is lost in a bright rig's noise.")
